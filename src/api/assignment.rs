@@ -1,0 +1,28 @@
+//! What the controller tells a poller pod to do, through its environment.
+
+use serde::{Deserialize, Serialize};
+
+use super::QueueBindingSpec;
+
+pub const VARIABLE: &str = "SQS_BRIDGE_ASSIGNMENT";
+pub const MEMORY_LIMIT_VARIABLE: &str = "SQS_BRIDGE_MEMORY_LIMIT";
+
+/// The memory limit of a pod by default, and what a poller assumes when it is told of none.
+pub const DEFAULT_MEMORY_LIMIT: usize = 512 << 20;
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Assignment {
+    pub namespace: String,
+    pub name: String,
+    pub spec: QueueBindingSpec,
+    /// The port behind `spec.target.service`; absent until the controller has found it.
+    pub service_port: Option<u16>,
+}
+
+impl Assignment {
+    /// JSON with no dollar sign, since Kubernetes expands `$(NAME)` in environment values.
+    pub fn to_variable(&self) -> String {
+        serde_json::json!(self).to_string().replace('$', r"\u0024")
+    }
+}

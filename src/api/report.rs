@@ -1,0 +1,32 @@
+//! What a poller process serves at `/status`, and the controller reads.
+
+use serde::{Deserialize, Serialize};
+
+use super::Problem;
+
+/// The port of a poller pod's admin server.
+pub const ADMIN_PORT: u16 = 9090;
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Reports {
+    pub bindings: Vec<Report>,
+}
+
+/// One binding, as one process sees it. Fields default, as pods and controller upgrade apart.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Report {
+    pub namespace: String,
+    pub name: String,
+    /// Why messages cannot flow.
+    pub not_ready: Option<Problem>,
+    /// What is failing although messages may flow.
+    pub degraded: Option<Problem>,
+    pub pollers: u32,
+    /// Absent when the last reading failed.
+    pub backlog: Option<u64>,
+    pub events_per_second: f64,
+    pub open_calls: usize,
+    pub held_messages: usize,
+    pub held_bytes: usize,
+}

@@ -1,0 +1,78 @@
+//! The pollers of one process and their admin server: what `poller`, `run` and `dev` share.
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+use http::Uri;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, info, info_span};
+
+use crate::api::manifest::Binding;
+use crate::api::report::Report;
+use crate::api::{Problem, Reason};
+use crate::poller::Poller;
+use crate::queue::{Identity, SqsQueue};
+use crate::target::HttpTarget;
+use crate::telemetry::admin::{self, Server};
+use crate::telemetry::{BindingMetrics, Metrics};
+
+pub struct Fleet {
+    metrics: Metrics,
+    pollers: Vec<Poller<SqsQueue, HttpTarget>>,
+}
+
+impl Fleet {
+    pub fn new() -> anyhow::Result<Self> {
+        Ok(Self { metrics: Metrics::new()?, pollers: Vec::new() })
+    }
+
+    /// Makes no call yet. With no `url`, the poller reports on the queue but receives nothing.
+    pub async fn add(
+        &mut self,
+        binding: Binding,
+        url: Option<Uri>,
+        identity: &Identity,
+        mounts: &Path,
+        memory_limit: usize,
+    ) -> BindingMetrics {
+        let metrics = self.metrics.of(&binding);
+        let not_ready = Some(Problem::new(Reason::Starting, "the poller is starting"));
+        let report =
+            Report { namespace: binding.namespace.clone(), name: binding.name.clone(), not_ready, ..Report::default() };
+        self.pollers.push(Poller {
+            queue: SqsQueue::new(&binding.settings.queue, identity).await,
+            target: HttpTarget::new(url, binding.settings.target.clone(), mounts.into()),
+            binding,
+            memory_limit,
+            metrics: metrics.clone(),
+            reports: watch::Sender::new(report),
+            seed: fastrand::u64(..),
+        });
+        metrics
+    }
+
+    /// Runs until `stop` is cancelled and every poller has drained.
+    pub async fn run(self, admin_address: Option<SocketAddr>, stop: &CancellationToken) -> anyhow::Result<()> {
+        let router =
+            admin::router(self.metrics, self.pollers.iter().map(|poller| poller.reports.subscribe()).collect());
+        let _admin = match admin_address {
+            Some(address) => Some(Server::start(address, router).await?),
+            None => None,
+        }
+        .inspect(|admin| info!("metrics and status at http://{}", admin.address));
+
+        let mut tasks = JoinSet::new();
+        for poller in self.pollers {
+            let Binding { namespace, name, settings } = &poller.binding;
+            let span = info_span!("binding", namespace, name);
+            span.in_scope(|| info!(queue = settings.queue.url, "starting"));
+            tasks.spawn(poller.run(stop.clone()).instrument(span));
+        }
+        while let Some(finished) = tasks.join_next().await {
+            finished?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,73 @@
+//! The command line, with one file for each verb. Data goes to stdout, and progress to stderr.
+
+mod controller;
+mod crd;
+mod demo;
+mod dev;
+mod fleet;
+mod poller;
+mod run;
+mod signals;
+
+use std::io::{ErrorKind, Write};
+
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+
+use crate::telemetry::logs;
+
+/// AWS Lambda's SQS trigger, for Kubernetes.
+#[derive(Parser)]
+#[command(version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// How to write logs, on stderr
+    #[arg(long, global = true, value_enum, default_value = "text", help_heading = "Logging")]
+    log_format: logs::Format,
+    /// What to log, such as `warn` or `sqs_bridge=debug`
+    #[arg(
+        long,
+        global = true,
+        env = "RUST_LOG",
+        default_value = "info",
+        value_name = "FILTER",
+        help_heading = "Logging"
+    )]
+    log_level: String,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Try it on an embedded queue, with no AWS account or cluster
+    Dev(dev::Args),
+    /// Run the bindings of a manifest in this process, with no cluster
+    Run(run::Args),
+    /// Print the QueueBinding CustomResourceDefinition
+    Crd,
+    /// Run the controller, as the Helm chart does
+    Controller(controller::Args),
+    /// Run one binding's poller, as the controller's Deployments do
+    Poller(poller::Args),
+}
+
+impl Cli {
+    pub async fn run(self) -> anyhow::Result<()> {
+        logs::init(self.log_format, &self.log_level).context("--log-level is not a filter; try `info` or `debug`")?;
+        match self.command {
+            Command::Dev(args) => dev::run(args).await,
+            Command::Run(args) => run::run(args).await,
+            Command::Crd => crd::run(),
+            Command::Controller(args) => controller::run(args).await,
+            Command::Poller(args) => poller::run(args).await,
+        }
+    }
+}
+
+/// Writes to stdout. A reader that has had enough, such as `head`, is no error.
+fn print(text: &str) -> anyhow::Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write to stdout"),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,53 @@
+//! `sqs-bridge run`
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use http::Uri;
+use tokio_util::sync::CancellationToken;
+
+use super::fleet::Fleet;
+use super::signals;
+use crate::api::assignment::DEFAULT_MEMORY_LIMIT;
+use crate::api::manifest::{self, Binding};
+use crate::api::settings::Destination;
+use crate::queue::Identity;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A manifest with one or more QueueBindings, or - for standard input
+    #[arg(short, long)]
+    file: PathBuf,
+    /// Where to serve /metrics, /status, /healthz and /readyz. Port 0 picks a free one
+    #[arg(long, default_value = "127.0.0.1:9090", value_name = "ADDR")]
+    admin_addr: SocketAddr,
+    /// A folder that stands in for Secrets and ConfigMaps, with files at secrets/NAME/KEY and configmaps/NAME/KEY
+    #[arg(long, value_name = "DIR")]
+    mounts: Option<PathBuf>,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let mut fleet = Fleet::new()?;
+    let mounts = args.mounts.clone().unwrap_or_default();
+    for binding in manifest::read(&args.file)? {
+        let url = local_url(&args.file, &binding, args.mounts.is_some())?;
+        let identity = Identity::Binding { auth: binding.settings.auth.clone(), mounts: mounts.clone() };
+        fleet.add(binding, Some(url), &identity, &mounts, DEFAULT_MEMORY_LIMIT).await;
+    }
+    let stop = CancellationToken::new();
+    signals::supervise(&stop, fleet.run(Some(args.admin_addr), &stop)).await
+}
+
+/// The target's URL, if the binding can do without a cluster.
+pub fn local_url(file: &Path, binding: &Binding, has_mounts: bool) -> anyhow::Result<Uri> {
+    let check = || match (&binding.settings.target.destination, binding.settings.mounted_keys().first()) {
+        (Destination::Service(_), _) => bail!("spec.target.service: needs a cluster; use spec.target.url here"),
+        (_, Some(key)) if !has_mounts => {
+            let path = key.folder(Path::new("DIR")).join(&key.key);
+            bail!("needs {key}; put it in {} and pass --mounts DIR", path.display())
+        }
+        (Destination::Url(url), _) => Ok(url.clone()),
+    };
+    check().with_context(|| format!("{}: QueueBinding {}", file.display(), binding.name))
+}

@@ -1,0 +1,51 @@
+//! The first SIGTERM or Ctrl-C asks for a clean stop; the second ends the process at once.
+
+use anyhow::bail;
+use tokio_util::sync::CancellationToken;
+
+/// Runs `work`, cancelling `stop` at the first signal.
+pub async fn supervise(stop: &CancellationToken, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let mut signals = Signals::listen()?;
+    tokio::pin!(work);
+    tokio::select! {
+        result = &mut work => return result,
+        () = signals.next() => stop.cancel(),
+    }
+    tokio::select! {
+        result = work => result,
+        () = signals.next() => bail!("stopped by a second signal; held messages return after their visibility timeout"),
+    }
+}
+
+#[cfg(unix)]
+struct Signals([tokio::signal::unix::Signal; 2]);
+
+#[cfg(unix)]
+impl Signals {
+    fn listen() -> std::io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+#[cfg(windows)]
+struct Signals(tokio::signal::windows::CtrlC);
+
+#[cfg(windows)]
+impl Signals {
+    fn listen() -> std::io::Result<Self> {
+        tokio::signal::windows::ctrl_c().map(Self)
+    }
+
+    async fn next(&mut self) {
+        self.0.recv().await;
+    }
+}

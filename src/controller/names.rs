@@ -1,0 +1,46 @@
+//! The names, labels and annotations of a binding's children.
+
+use sha2::{Digest, Sha256};
+
+pub const MANAGER: &str = "sqs-bridge";
+
+/// On every child and poller pod. Its value is the child's name, as a binding's may be too long.
+pub const POLLER_LABEL: &str = "sqsbridge.io/poller";
+/// On every child and poller pod: the binding's whole name.
+pub const BINDING_ANNOTATION: &str = "sqsbridge.io/binding";
+/// On poller pods: a digest of their template, which tells current pods from outgoing ones.
+pub const REVISION_ANNOTATION: &str = "sqsbridge.io/revision";
+/// On the Deployment: the Service port last found, kept while the Service is missing.
+pub const PORT_ANNOTATION: &str = "sqsbridge.io/service-port";
+
+const SUFFIX: &str = "-sqs-poller";
+const MAX_LABEL_VALUE: usize = 63;
+
+/// Users' IAM trust policies hold this name, so it must never change for a given binding.
+pub fn child_name(binding: &str) -> String {
+    if binding.len() + SUFFIX.len() <= MAX_LABEL_VALUE {
+        return format!("{binding}{SUFFIX}");
+    }
+    let digest = digest(binding);
+    let start: String = binding.chars().take(MAX_LABEL_VALUE - SUFFIX.len() - digest.len() - 1).collect();
+    format!("{}-{digest}{SUFFIX}", start.trim_end_matches(['.', '-']))
+}
+
+pub fn digest(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..5])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn child_names_are_stable_legal_and_distinct() {
+        assert_eq!(child_name("orders"), "orders-sqs-poller");
+        assert_eq!(child_name(&"a".repeat(52)).len(), 63);
+        assert_eq!(child_name(&"a".repeat(53)), format!("{}-abe346a725-sqs-poller", "a".repeat(41)));
+        let cut_at_a_dot = format!("{}.{}", "a".repeat(40), "b".repeat(200));
+        assert!(!child_name(&cut_at_a_dot).contains(".-"));
+        assert_ne!(child_name(&cut_at_a_dot), child_name(&format!("{cut_at_a_dot}c")));
+    }
+}

@@ -1,0 +1,211 @@
+//! Works out a binding's status from what was observed. Conditions follow kstatus.
+
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::names::REVISION_ANNOTATION;
+use super::pod_reader::Reading;
+use crate::api::report::{ADMIN_PORT, Report};
+use crate::api::status::QueueBindingStatus;
+use crate::api::{Problem, Reason};
+
+/// A poller pod that is not being deleted.
+pub struct PodView {
+    pub name: String,
+    pub revision: Option<String>,
+    pub cannot_start: Option<String>,
+    /// Absent until the pod runs and has been read.
+    pub reading: Option<Reading>,
+}
+
+impl PodView {
+    pub fn new(pod: &Pod, reading: Option<Reading>) -> Self {
+        let revision = pod.annotations().get(REVISION_ANNOTATION).cloned();
+        Self { name: pod.name_any(), revision, cannot_start: why_not_started(pod), reading }
+    }
+
+    pub fn report(&self) -> Option<&Report> {
+        self.reading.as_ref()?.as_ref().ok()
+    }
+}
+
+/// The children as applied for the current spec.
+pub struct Rollout {
+    pub revision: String,
+    pub replicas: u32,
+    pub service_account_name: String,
+    /// Why the target's Service cannot be called.
+    pub target_problem: Option<Problem>,
+    /// Why the Deployment cannot create pods.
+    pub pods_refused: Option<String>,
+}
+
+pub fn why_no_pods(deployment: &Deployment) -> Option<String> {
+    let mut conditions = deployment.status.as_ref()?.conditions.iter().flatten();
+    conditions.find(|condition| condition.type_ == "ReplicaFailure" && condition.status == "True")?.message.clone()
+}
+
+fn why_not_started(pod: &Pod) -> Option<String> {
+    let status = pod.status.as_ref()?;
+    let unschedulable =
+        status.conditions.iter().flatten().find(|condition| condition.reason.as_deref() == Some("Unschedulable"));
+    let waiting = status.container_statuses.iter().flatten().filter_map(|container| {
+        let waiting = container.state.as_ref()?.waiting.as_ref()?;
+        let reason =
+            waiting.reason.as_deref().filter(|reason| !matches!(*reason, "ContainerCreating" | "PodInitializing"))?;
+        Some(format!("{reason}: {}", waiting.message.as_deref().unwrap_or_default()))
+    });
+    unschedulable.and_then(|condition| condition.message.clone()).into_iter().chain(waiting).next()
+}
+
+/// `rollout` is an error when the spec could not be applied; what ran before then runs on.
+pub fn status(
+    generation: Option<i64>,
+    rollout: Result<&Rollout, &Problem>,
+    pods: &[PodView],
+    previous: &QueueBindingStatus,
+    now: Timestamp,
+) -> QueueBindingStatus {
+    let reports = || pods.iter().filter_map(PodView::report);
+    let condition = |kind: &str, status: &str, problem: &Problem| {
+        let unchanged = previous.conditions.iter().find(|old| old.type_ == kind && old.status == status);
+        Condition {
+            type_: kind.into(),
+            status: status.into(),
+            reason: problem.reason.to_string(),
+            message: problem.message.clone(),
+            observed_generation: generation,
+            last_transition_time: unchanged.map_or(Time(now), |old| old.last_transition_time.clone()),
+        }
+    };
+    let (ready, cause) = rollout.map_or_else(|stall| ("False", stall.clone()), |rollout| readiness(rollout, pods));
+    let mut conditions = vec![condition("Ready", ready, &cause)];
+    if rollout.is_err() {
+        conditions.push(condition("Stalled", "True", &cause));
+    } else if ready != "True" {
+        // To kstatus, a resource with neither condition has arrived, whatever Ready says.
+        conditions.push(condition("Reconciling", "True", &cause));
+    }
+    let degraded = reports()
+        .find_map(|report| report.degraded.clone())
+        .or_else(|| cannot_start(pods.iter()).filter(|_| ready == "True"));
+    conditions.push(match degraded {
+        Some(problem) => condition("Degraded", "True", &problem),
+        None => condition("Degraded", "False", &Problem::new(Reason::Polling, "no calls are failing")),
+    });
+
+    let any_read = reports().next().is_some();
+    QueueBindingStatus {
+        observed_generation: generation,
+        conditions,
+        service_account_name: rollout
+            .map_or(previous.service_account_name.clone(), |new| Some(new.service_account_name.clone())),
+        replicas: rollout.map_or(previous.replicas, |new| new.replicas.try_into().ok()),
+        pollers: any_read.then(|| reports().map(|report| i64::from(report.pollers)).sum()),
+        // Every pod sees the same queue, so its depth is not summed.
+        backlog: reports().filter_map(|report| report.backlog?.try_into().ok()).min(),
+        events_per_second: any_read
+            .then(|| reports().map(|report| report.events_per_second).sum::<f64>().round() as i64),
+    }
+}
+
+fn readiness(rollout: &Rollout, pods: &[PodView]) -> (&'static str, Problem) {
+    let current = || pods.iter().filter(|pod| pod.revision.as_ref() == Some(&rollout.revision));
+    let reports = || current().filter_map(PodView::report);
+    let failure =
+        reports().filter_map(|report| report.not_ready.clone()).find(|problem| problem.reason != Reason::Starting);
+    if let Some(problem) = rollout.target_problem.clone().or(failure) {
+        return ("False", problem);
+    }
+    if let Some((name, cause)) = current().find_map(|pod| Some((&pod.name, pod.reading.as_ref()?.as_ref().err()?))) {
+        let message = format!(
+            "the controller cannot read pod {name}, though messages may be flowing; let it reach port {ADMIN_PORT} \
+             of the pod. Cause: {cause}"
+        );
+        return ("Unknown", Problem::new(Reason::PodsUnreadable, message));
+    }
+    let is_polling = reports().any(|report| report.not_ready.is_none());
+    let is_replacing = current().count() < pods.len();
+    if is_polling && !is_replacing {
+        return ("True", Problem::new(Reason::Polling, "the queue answers and the target resolves"));
+    }
+    let refused = rollout.pods_refused.as_ref().map(|cause| {
+        Problem::new(Reason::PodsCannotStart, format!("pods cannot be created; remove the cause: {cause}"))
+    });
+    match refused.or_else(|| cannot_start(current())) {
+        Some(problem) => ("False", problem),
+        None if is_replacing => {
+            ("Unknown", Problem::new(Reason::RollingOut, "pods with the new settings are starting"))
+        }
+        None => ("Unknown", Problem::new(Reason::Starting, "waiting for a pod's first answer from the queue")),
+    }
+}
+
+fn cannot_start<'a>(mut pods: impl Iterator<Item = &'a PodView>) -> Option<Problem> {
+    let (name, cause) = pods.find_map(|pod| Some((&pod.name, pod.cannot_start.as_ref()?)))?;
+    Some(Problem::new(
+        Reason::PodsCannotStart,
+        format!("pod {name} cannot start; see `kubectl describe pod`. Cause: {cause}"),
+    ))
+}
+
+/// Whether the two differ in more than figures and wording, which can wait.
+pub fn is_news(old: &QueueBindingStatus, new: &QueueBindingStatus) -> bool {
+    let gist = |status: &QueueBindingStatus| {
+        let conditions =
+            status.conditions.iter().map(|each| (each.type_.clone(), each.status.clone(), each.reason.clone()));
+        (status.observed_generation, conditions.collect::<std::collections::BTreeSet<_>>())
+    };
+    gist(old) != gist(new)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pod(revision: &str, reading: Option<Reading>) -> PodView {
+        PodView { name: "pod".into(), revision: Some(revision.into()), cannot_start: None, reading }
+    }
+
+    fn reporting(not_ready: Option<Reason>) -> Option<Reading> {
+        let not_ready = not_ready.map(|reason| Problem::new(reason, "text"));
+        Some(Ok(Report { not_ready, pollers: 2, backlog: Some(7), ..Report::default() }))
+    }
+
+    fn status_of(pods: &[PodView], previous: &QueueBindingStatus, second: i64) -> QueueBindingStatus {
+        let (revision, service_account_name) = ("new".into(), "account".into());
+        let rollout = Rollout { revision, replicas: 1, service_account_name, target_problem: None, pods_refused: None };
+        status(Some(3), Ok(&rollout), pods, previous, Timestamp::from_second(second).unwrap())
+    }
+
+    #[test]
+    fn only_a_current_pod_that_the_queue_has_answered_makes_a_binding_ready() {
+        let stuck = PodView { cannot_start: Some("ImagePullBackOff".into()), ..pod("new", None) };
+        for (pods, expected) in [
+            (vec![], "Unknown Starting"),
+            (vec![pod("new", reporting(Some(Reason::Starting)))], "Unknown Starting"),
+            (vec![pod("new", reporting(None)), pod("new", None)], "True Polling"),
+            (vec![pod("old", reporting(None)), pod("new", None)], "Unknown RollingOut"),
+            (vec![pod("old", reporting(None)), stuck], "False PodsCannotStart"),
+            (
+                vec![pod("new", reporting(None)), pod("new", reporting(Some(Reason::AccessDenied)))],
+                "False AccessDenied",
+            ),
+            (vec![pod("new", reporting(None)), pod("new", Some(Err("timeout".into())))], "Unknown PodsUnreadable"),
+        ] {
+            let ready = &status_of(&pods, &QueueBindingStatus::default(), 0).conditions[0];
+            assert_eq!(format!("{} {}", ready.status, ready.reason), expected);
+        }
+    }
+
+    #[test]
+    fn pollers_are_summed_the_backlog_is_not_and_time_alone_changes_nothing() {
+        let pods = [pod("new", reporting(None)), pod("new", reporting(None))];
+        let first = status_of(&pods, &QueueBindingStatus::default(), 0);
+        assert_eq!((first.pollers, first.backlog), (Some(4), Some(7)));
+        assert_eq!(status_of(&pods, &first, 60), first);
+    }
+}

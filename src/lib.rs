@@ -1,0 +1,13 @@
+//! AWS Lambda's SQS trigger, for Kubernetes.
+//!
+//! This library exists for the `sqs-bridge` binary, its tests and its benchmarks; it is not a
+//! stable API. Imports point one way: [`cli`] → [`controller`] | [`poller`] → the rest.
+
+pub mod api;
+pub mod cli;
+pub mod controller;
+pub mod emulator;
+pub mod poller;
+pub mod queue;
+pub mod target;
+pub mod telemetry;

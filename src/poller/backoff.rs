@@ -1,0 +1,80 @@
+//! Growing, jittered pauses.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use tokio::time::Instant;
+
+#[derive(Clone, Copy)]
+pub struct Curve {
+    pub first: Duration,
+    pub factor: u32,
+    pub most: Duration,
+}
+
+impl Curve {
+    /// The pause after `earlier` other pauses. Jitter takes off up to a fifth, so pods fall out of step.
+    pub fn pause(self, earlier: u32, rng: &mut Rng) -> Duration {
+        self.first.saturating_mul(self.factor.saturating_pow(earlier)).min(self.most).mul_f64(1.0 - rng.f64() / 5.0)
+    }
+}
+
+/// When the next attempt at something that keeps failing may start.
+pub struct Backoff {
+    curve: Curve,
+    rng: Rng,
+    steps: u32,
+    /// When the current pause began and when it ends.
+    pause: Option<(Instant, Instant)>,
+}
+
+impl Backoff {
+    pub fn new(curve: Curve, rng: &mut Rng) -> Self {
+        Self { curve, rng: rng.fork(), steps: 0, pause: None }
+    }
+
+    /// Starts the next, longer pause.
+    pub fn step(&mut self, now: Instant) {
+        self.pause = Some((now, now + self.curve.pause(self.steps, &mut self.rng)));
+        self.steps = self.steps.saturating_add(1);
+    }
+
+    /// Notes a failed attempt. Attempts that were open together count as one.
+    pub fn fail(&mut self, started: Instant, now: Instant) {
+        if self.pause.is_none_or(|(began, _)| started > began) {
+            self.step(now);
+        }
+    }
+
+    pub fn hold_until(&mut self, time: Instant) {
+        if let Some((_, ends)) = &mut self.pause {
+            *ends = time.max(*ends);
+        }
+    }
+
+    pub fn reset(&mut self) {
+        (self.steps, self.pause) = (0, None);
+    }
+
+    pub fn steps(&self) -> u32 {
+        self.steps
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.pause.is_some()
+    }
+
+    pub fn ends(&self) -> Option<Instant> {
+        self.pause.map(|(_, ends)| ends)
+    }
+
+    pub fn allows(&self, now: Instant) -> bool {
+        self.ends().is_none_or(|ends| now >= ends)
+    }
+}
+
+/// For SQS: quick after a blip, and under one call in ten seconds when it lasts.
+pub const SQS: Curve = Curve { first: Duration::from_millis(250), factor: 4, most: Duration::from_secs(30) };
+
+/// For new messages while the function takes none: each one spends a try.
+pub const TRICKLE: Curve = Curve { first: Duration::from_millis(100), factor: 2, most: Duration::from_secs(30) };

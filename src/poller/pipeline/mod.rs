@@ -1,0 +1,174 @@
+//! Every decision of the poller, as a state machine that takes the time as input.
+//!
+//! The driver calls [`Pipeline::next_action`] until it gives nothing, then waits for a completion
+//! or for [`Pipeline::next_wakeup`], and starts again. Each submodule is one stage.
+
+mod invoke;
+mod receive;
+mod settle;
+mod upkeep;
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use tokio::time::Instant;
+use tracing::info;
+
+use self::upkeep::Upkeep;
+use super::breaker::Breaker;
+use super::deletes::Deletes;
+use super::health::{Health, Part};
+use super::intake::Intake;
+use super::leases::Leases;
+use super::ledger::Ledger;
+use super::line::Line;
+use super::meter::{Mean, Rate};
+use super::protocol::{Action, Completion};
+use super::refusals::Refusals;
+use crate::api::manifest::Binding;
+use crate::api::report::Report;
+use crate::api::{Problem, Reason, Settings};
+use crate::queue::{CALL_DEADLINE, Operation, QueueError};
+use crate::telemetry::BindingMetrics;
+
+pub struct Pipeline {
+    namespace: String,
+    name: String,
+    settings: Settings,
+    metrics: BindingMetrics,
+    upkeep: Upkeep,
+    intake: Intake,
+    ledger: Ledger,
+    leases: Leases,
+    line: Line,
+    refusals: Refusals,
+    breaker: Breaker,
+    deletes: Deletes,
+    health: Health,
+    open_calls: usize,
+    call_seconds: Mean,
+    invoked: Rate,
+    drain: Option<Drain>,
+}
+
+#[derive(Clone, Copy)]
+struct Drain {
+    /// A call started later could not be finished and settled in time.
+    last_call: Instant,
+    ends: Instant,
+}
+
+impl Pipeline {
+    pub fn new(binding: Binding, memory_limit: usize, metrics: BindingMetrics, seed: u64, now: Instant) -> Self {
+        let Binding { namespace, name, settings } = binding;
+        let rng = &mut Rng::with_seed(seed);
+        Self {
+            upkeep: Upkeep::new(rng, now),
+            intake: Intake::new(settings.batch_size, memory_limit, rng),
+            ledger: Ledger::default(),
+            leases: Leases::default(),
+            line: Line::new(settings.batch_size, settings.batching_window),
+            refusals: Refusals::new(rng),
+            breaker: Breaker::new(rng),
+            deletes: Deletes::new(rng),
+            health: Health::default(),
+            open_calls: 0,
+            call_seconds: Mean::default(),
+            invoked: Rate::new(now),
+            drain: None,
+            namespace,
+            name,
+            settings,
+            metrics,
+        }
+    }
+
+    pub fn next_action(&mut self, now: Instant) -> Option<Action> {
+        // First, so that no message is sent after its lease has run out.
+        while let Some(key) = self.leases.next_lapsed(now) {
+            self.abandon(key, now);
+        }
+        self.next_call(now)
+            .or_else(|| self.next_delete(now))
+            .or_else(|| self.next_visibility_change(now))
+            .or_else(|| self.next_receive(now))
+            .or_else(|| self.next_upkeep(now))
+    }
+
+    /// Takes in the result of an action that began at `started`.
+    pub fn complete(&mut self, completion: Completion, started: Instant, now: Instant) {
+        match completion {
+            Completion::Described(result) => self.described(result, now),
+            Completion::PermissionProbed(result) => self.permission_probed(result.err().as_ref(), now),
+            Completion::TargetRefreshed(result) => self.target_refreshed(result, now),
+            Completion::Received(request, result) => self.received(request, result, started, now),
+            Completion::Called(batch, outcome) => self.called(batch, outcome, started, now),
+            Completion::Deleted(deletions, result) => self.deleted(&deletions, result, started, now),
+            Completion::VisibilityChanged(changes, result) => self.visibility_changed(&changes, result, started, now),
+        }
+    }
+
+    /// The next moment at which time alone could bring an action.
+    pub fn next_wakeup(&self, now: Instant) -> Option<Instant> {
+        let own = [
+            self.line.window_ends(),
+            self.intake.backoff.ends(),
+            self.breaker.trickle.ends(),
+            self.drain.map(|drain| drain.last_call),
+            self.drain.map(|drain| drain.ends),
+        ];
+        let parts: [&[Option<Instant>]; 5] =
+            [&own, &self.leases.wakeups(), &self.refusals.wakeups(), &self.deletes.wakeups(), &self.upkeep.wakeups()];
+        // What is already due is waiting for a completion, not for the clock.
+        parts.into_iter().flatten().flatten().copied().filter(|time| *time > now).min()
+    }
+
+    /// Stops receiving. Open receives finish, since SQS would hand messages to an abandoned one.
+    pub fn drain(&mut self, now: Instant) {
+        self.drain.get_or_insert_with(|| {
+            info!(held = self.ledger.len(), "draining; an open long poll can take 20 s to end");
+            let ends = now + self.settings.grace_period() - Duration::from_secs(2);
+            Drain { last_call: ends - self.settings.target.timeout - CALL_DEADLINE, ends }
+        });
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.drain.is_some()
+    }
+
+    pub fn is_finished(&self, now: Instant) -> bool {
+        let is_empty = self.intake.open_calls() == 0 && self.ledger.len() == 0 && self.leases.is_empty();
+        self.drain.is_some_and(|drain| is_empty || now >= drain.ends)
+    }
+
+    pub fn report(&mut self, now: Instant) -> Report {
+        self.health.forget_old_calls(now);
+        let blocking: &[Part] = match self.upkeep.queue {
+            Some(_) => &[Part::TargetSetup, Part::Receive, Part::Delete],
+            None => &[Part::Describe, Part::TargetSetup],
+        };
+        let starting = || Problem::new(Reason::Starting, "waiting for the queue's first answer");
+        Report {
+            namespace: self.namespace.clone(),
+            name: self.name.clone(),
+            not_ready: self.health.first(blocking).or_else(|| (!self.intake.has_answered()).then(starting)),
+            degraded: self
+                .health
+                .first(&[Part::Calls, Part::Visibility, Part::Describe])
+                .filter(|_| self.upkeep.queue.is_some()),
+            pollers: self.settings.minimum_pollers,
+            backlog: self.upkeep.backlog,
+            events_per_second: self.invoked.per_second(now),
+            open_calls: self.open_calls,
+            held_messages: self.ledger.len(),
+            held_bytes: self.ledger.bytes(),
+        }
+    }
+
+    /// Reports an SQS error, unless it is a blip that has not yet outlasted two retries.
+    fn sqs_failed(&mut self, part: Part, operation: Operation, error: &QueueError, failures_in_a_row: u32) {
+        if !error.is_transient() || failures_in_a_row > 2 {
+            self.health.set(part, error.problem(operation));
+        }
+    }
+}

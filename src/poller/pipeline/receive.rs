@@ -1,0 +1,83 @@
+//! The first stage: asks for messages, and puts those that come in line.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::Pipeline;
+use crate::poller::Key;
+use crate::poller::health::Part;
+use crate::poller::intake::Appetite;
+use crate::poller::ledger::{Held, Stage};
+use crate::poller::line::Entry;
+use crate::poller::protocol::Action;
+use crate::queue::{MAX_BATCH, Message, Operation, QueueError, ReceiveRequest};
+use crate::target::Record;
+
+impl Pipeline {
+    pub(super) fn next_receive(&mut self, now: Instant) -> Option<Action> {
+        let batch_size = self.settings.batch_size;
+        if self.is_draining() || !self.upkeep.allows_receiving() || self.deletes.is_backed_up(batch_size) {
+            return None;
+        }
+        let slots = self.slots(now);
+        let free_slots = slots.saturating_sub(self.open_calls);
+        let may_probe = free_slots > 0 && self.line.ready() == 0;
+        let appetite = if self.refusals.is_outage() {
+            (may_probe && self.refusals.admits_new(now)).then_some(Appetite::Probe(1))?
+        } else if self.breaker.is_tripped() {
+            (may_probe && self.breaker.trickle.allows(now)).then_some(Appetite::Probe(batch_size.min(MAX_BATCH)))?
+        } else {
+            let pace = |seconds: f64| (slots * batch_size) as f64 / seconds.max(1e-4);
+            Appetite::Normal {
+                free_places: free_slots * batch_size,
+                supply: self.line.ready() + self.refusals.supply(now),
+                pace: self.call_seconds.get().map_or(0.0, pace),
+            }
+        };
+        self.intake.next(&appetite, self.ledger.bytes(), self.lease_length(), now).map(Action::Receive)
+    }
+
+    pub(super) fn received(
+        &mut self,
+        request: ReceiveRequest,
+        result: Result<Vec<Message>, QueueError>,
+        started: Instant,
+        now: Instant,
+    ) {
+        let messages = match result {
+            Ok(messages) => messages,
+            Err(error) => {
+                self.intake.failed(request, started, now);
+                return self.sqs_failed(Part::Receive, Operation::Receive, &error, self.intake.backoff.steps());
+            }
+        };
+        self.intake.received(request, &messages, now - started);
+        self.health.clear(Part::Receive);
+        self.metrics.received.inc_by(messages.len() as u64);
+        if messages.is_empty() {
+            return self.metrics.empty_receives.inc();
+        }
+        let ready_before = self.line.ready();
+        for message in messages {
+            let receipt = message.receipt_handle.clone();
+            let key = self.ledger.receive_again(&message.message_id, &receipt).or_else(|| self.admit(message, now));
+            if let Some(key) = key {
+                self.leases.begin(key, receipt, request.visibility, started, now);
+            }
+        }
+        if self.breaker.is_tripped() && self.line.ready() > ready_before {
+            self.breaker.trickle.step(now);
+        }
+    }
+
+    fn admit(&mut self, message: Message, now: Instant) -> Option<Key> {
+        let group = self.settings.queue.is_fifo().then(|| message.group().unwrap_or_default().into());
+        let receipt = message.receipt_handle.clone();
+        let record = Arc::new(Record::new(message, &self.upkeep.queue.as_ref()?.source));
+        let entry = Entry { size: record.size(), arrived: now, group: group.clone(), alone: false };
+        let key = self.ledger.insert(Held { record, receipt, group, stage: Stage::Waiting });
+        self.line.push(key, entry);
+        Some(key)
+    }
+}

@@ -1,0 +1,143 @@
+//! What must be known before messages flow, and is checked again from time to time: the queue's
+//! attributes, the permission to change visibility, and the target's files.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use tokio::time::Instant;
+
+use super::Pipeline;
+use crate::api::{Problem, Reason};
+use crate::poller::backoff::{self, Backoff};
+use crate::poller::health::Part;
+use crate::poller::protocol::Action;
+use crate::queue::{CALL_DEADLINE, MAX_HIDDEN, Operation, QueueError, QueueInfo};
+use crate::target::Source;
+
+/// Each reading is billed, and SQS's counts can lag by this much anyway.
+const DESCRIBE_EVERY: Duration = Duration::from_mins(1);
+const PROBE_DENIED_EVERY: Duration = Duration::from_mins(1);
+const REFRESH_TARGET_EVERY: Duration = Duration::from_secs(5);
+
+/// A shorter lease could run out during the call that extends it.
+const SHORTEST_LEASE: Duration = Duration::from_secs(5);
+
+pub struct KnownQueue {
+    pub source: Source,
+    pub visibility_timeout: Duration,
+}
+
+pub struct Upkeep {
+    pub queue: Option<KnownQueue>,
+    pub backlog: Option<u64>,
+    may_change_visibility: Option<bool>,
+    has_target: bool,
+    describe_backoff: Backoff,
+    // Each is absent while its action is in flight, or needless.
+    describe_at: Option<Instant>,
+    probe_at: Option<Instant>,
+    refresh_at: Option<Instant>,
+}
+
+impl Upkeep {
+    pub fn new(rng: &mut Rng, now: Instant) -> Self {
+        Self {
+            queue: None,
+            backlog: None,
+            may_change_visibility: None,
+            has_target: false,
+            describe_backoff: Backoff::new(backoff::SQS, rng),
+            describe_at: Some(now),
+            probe_at: Some(now),
+            refresh_at: Some(now),
+        }
+    }
+
+    pub fn allows_receiving(&self) -> bool {
+        self.queue.is_some() && self.may_change_visibility.is_some() && self.has_target
+    }
+
+    pub fn may_change_visibility(&self) -> bool {
+        self.may_change_visibility == Some(true)
+    }
+
+    pub fn visibility_timeout(&self) -> Duration {
+        self.queue.as_ref().map(|queue| queue.visibility_timeout).unwrap_or_default()
+    }
+
+    pub fn wakeups(&self) -> [Option<Instant>; 3] {
+        [self.describe_at, self.probe_at, self.refresh_at]
+    }
+}
+
+impl Pipeline {
+    pub(super) fn next_upkeep(&mut self, now: Instant) -> Option<Action> {
+        let is_due = |time: &mut Option<Instant>| time.take_if(|time| *time <= now).is_some();
+        // While receives fail, they are the probe, and further calls would only add to the noise.
+        let may_call_sqs = !self.intake.backoff.is_active() || !self.upkeep.allows_receiving();
+        let upkeep = &mut self.upkeep;
+        if is_due(&mut upkeep.refresh_at) {
+            Some(Action::RefreshTarget)
+        } else if may_call_sqs && is_due(&mut upkeep.describe_at) {
+            Some(Action::Describe)
+        } else {
+            (may_call_sqs && upkeep.queue.is_some() && is_due(&mut upkeep.probe_at)).then_some(Action::ProbePermission)
+        }
+    }
+
+    pub(super) fn described(&mut self, result: Result<QueueInfo, QueueError>, now: Instant) {
+        self.upkeep.backlog = result.as_ref().ok().map(|info| info.visible);
+        match result {
+            Ok(info) => {
+                let windowed = !self.settings.batching_window.is_zero();
+                let source = Source { arn: info.arn, region: self.settings.queue.region.clone(), windowed };
+                self.upkeep.queue = Some(KnownQueue { source, visibility_timeout: info.visibility_timeout });
+                self.upkeep.describe_backoff.reset();
+                self.upkeep.describe_at = Some(now + DESCRIBE_EVERY);
+                self.health.clear(Part::Describe);
+            }
+            Err(error) => {
+                self.upkeep.describe_backoff.step(now);
+                self.upkeep.describe_at = self.upkeep.describe_backoff.ends();
+                self.sqs_failed(Part::Describe, Operation::Describe, &error, self.upkeep.describe_backoff.steps());
+            }
+        }
+    }
+
+    pub(super) fn permission_probed(&mut self, error: Option<&QueueError>, now: Instant) {
+        // Any other error says nothing, so what was believed stands. At first that is the usual case.
+        let denied = match error {
+            Some(error) if error.reason == Reason::AccessDenied => true,
+            Some(error) if error.is_transient() => self.upkeep.may_change_visibility == Some(false),
+            _ => false,
+        };
+        self.upkeep.may_change_visibility = Some(!denied);
+        self.upkeep.probe_at = denied.then_some(now + PROBE_DENIED_EVERY);
+        if !denied {
+            return self.health.clear(Part::Visibility);
+        }
+        let message = format!(
+            "sqs:ChangeMessageVisibility is denied, so each receive hides its messages for {}, and failed ones \
+             wait that long; allow it on the queue",
+            humantime::format_duration(self.lease_length())
+        );
+        self.health.set(Part::Visibility, Problem::new(Reason::CannotExtendVisibility, message));
+    }
+
+    pub(super) fn target_refreshed(&mut self, result: Result<(), Problem>, now: Instant) {
+        self.upkeep.refresh_at = Some(now + REFRESH_TARGET_EVERY);
+        self.upkeep.has_target = result.is_ok();
+        match result {
+            Ok(()) => self.health.clear(Part::TargetSetup),
+            Err(problem) => self.health.set(Part::TargetSetup, problem),
+        }
+    }
+
+    /// How long a receive or an extension hides a message. With no extensions, the receive must
+    /// cover the message's whole stay.
+    pub(super) fn lease_length(&self) -> Duration {
+        let whole_stay = self.settings.batching_window + self.settings.longest_delivery() + CALL_DEADLINE;
+        let needed = if self.upkeep.may_change_visibility() { SHORTEST_LEASE } else { whole_stay };
+        Duration::from_secs(self.upkeep.visibility_timeout().max(needed).min(MAX_HIDDEN).as_secs())
+    }
+}

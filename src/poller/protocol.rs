@@ -1,0 +1,42 @@
+//! What the pipeline asks the driver to do, and what the driver brings back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Key;
+use super::line::Batch;
+use crate::api::Problem;
+use crate::queue::{EntryResult, Message, QueueError, QueueInfo, Receipt, ReceiveRequest};
+use crate::target::{Outcome, Record};
+
+pub enum Action {
+    Describe,
+    /// Finds out whether visibility may be changed, before a message depends on it.
+    ProbePermission,
+    RefreshTarget,
+    Receive(ReceiveRequest),
+    Call(Batch, Vec<Arc<Record>>),
+    Delete(Vec<Deletion>),
+    ChangeVisibility(Vec<Change>),
+}
+
+pub enum Completion {
+    Described(Result<QueueInfo, QueueError>),
+    PermissionProbed(Result<Vec<EntryResult>, QueueError>),
+    TargetRefreshed(Result<(), Problem>),
+    Received(ReceiveRequest, Result<Vec<Message>, QueueError>),
+    Called(Batch, Outcome),
+    Deleted(Vec<Deletion>, Result<Vec<EntryResult>, QueueError>),
+    VisibilityChanged(Vec<Change>, Result<Vec<EntryResult>, QueueError>),
+}
+
+pub struct Deletion {
+    pub key: Key,
+    pub receipt: Receipt,
+}
+
+pub struct Change {
+    pub key: Key,
+    pub receipt: Receipt,
+    pub timeout: Duration,
+}

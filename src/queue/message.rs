@@ -1,0 +1,119 @@
+//! A received message, in the shape that SQS's JSON protocol gives it.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+use serde_with::skip_serializing_none;
+
+use super::{MAX_MESSAGE_BYTES, Receipt};
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Message {
+    pub message_id: Arc<str>,
+    pub receipt_handle: Receipt,
+    pub body: Body,
+    #[serde(rename = "MD5OfBody")]
+    pub md5_of_body: String,
+    /// SQS's own attributes, such as `SentTimestamp`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub attributes: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub message_attributes: BTreeMap<String, Attribute>,
+    #[serde(rename = "MD5OfMessageAttributes")]
+    pub md5_of_message_attributes: Option<String>,
+}
+
+impl Message {
+    /// Standard queues can have groups too, for fairness: a group does not imply FIFO.
+    pub fn group(&self) -> Option<&str> {
+        self.attributes.get("MessageGroupId").map(String::as_str)
+    }
+
+    /// The bytes of the body and the sender's attributes, as they travel.
+    pub fn approximate_size(&self) -> usize {
+        let values = self.message_attributes.values().flat_map(|each| [&each.string_value, &each.binary_value]);
+        self.body.as_json().len() + values.flatten().map(String::len).sum::<usize>()
+    }
+
+    pub fn receive_count(&self) -> u32 {
+        self.attributes.get("ApproximateReceiveCount").and_then(|count| count.parse().ok()).unwrap_or(1)
+    }
+}
+
+/// A message attribute set by the sender.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Attribute {
+    /// `String`, `Number` or `Binary`, perhaps with a suffix such as `.float`.
+    pub data_type: String,
+    pub string_value: Option<String>,
+    /// In base64.
+    pub binary_value: Option<String>,
+}
+
+/// A message body, kept as the JSON string that SQS sent, quotes and escapes included.
+///
+/// Lambda's event needs it in the same form, so a body that nobody inspects is never decoded.
+#[derive(Clone, Serialize)]
+pub struct Body(Arc<Box<RawValue>>);
+
+impl Body {
+    pub fn new(text: &str) -> Self {
+        Self(Arc::new(serde_json::value::to_raw_value(text).expect("every string has a JSON form")))
+    }
+
+    pub fn as_json(&self) -> &str {
+        self.0.get()
+    }
+
+    pub fn text(&self) -> Cow<'_, str> {
+        let json = self.as_json();
+        let escaped = &json[1..json.len() - 1];
+        if !escaped.contains('\\') {
+            return escaped.into();
+        }
+        // Only half a surrogate pair fails to decode, and SQS accepts none.
+        serde_json::from_str(json).map_or(escaped.into(), Cow::Owned)
+    }
+}
+
+impl<'de> Deserialize<'de> for Body {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json = Box::<RawValue>::deserialize(deserializer)?;
+        if !json.get().starts_with('"') {
+            return Err(D::Error::custom("a message body is not a string"));
+        }
+        let body = Self(Arc::new(json));
+        // Needless `\uXXXX` escapes could make one message outgrow an event; ours at most double it.
+        let bloated = body.as_json().len() > 2 * MAX_MESSAGE_BYTES + 2;
+        Ok(if bloated { Self::new(&body.text()) } else { body })
+    }
+}
+
+/// Never the text, so that no log line can leak it.
+impl fmt::Debug for Body {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Body({} bytes)", self.as_json().len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_body_of_needless_escapes_is_shrunk_to_fit_an_event() {
+        let json = format!("\"{}\"", r"\u003c".repeat(MAX_MESSAGE_BYTES));
+        let body: Body = serde_json::from_str(&json).unwrap();
+        assert_eq!(body.as_json().len(), MAX_MESSAGE_BYTES + 2);
+        assert_eq!(body.text(), "<".repeat(MAX_MESSAGE_BYTES));
+    }
+}

@@ -1,0 +1,80 @@
+//! The only code that talks to SQS, behind the [`Queue`] trait.
+
+mod address;
+mod credentials;
+mod error;
+mod message;
+mod raw_reply;
+mod sqs;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use address::{QueueAddress, is_queue_name};
+pub use credentials::Identity;
+pub use error::{Operation, QueueError};
+pub use message::{Attribute, Body, Message};
+pub use sqs::SqsQueue;
+
+/// The most messages in one receive, delete or change of visibility.
+pub const MAX_BATCH: usize = 10;
+/// The largest message, attributes included.
+pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
+/// The longest long poll.
+pub const MAX_WAIT: Duration = Duration::from_secs(20);
+/// The longest that a message stays hidden after one receive, extensions included.
+pub const MAX_HIDDEN: Duration = Duration::from_hours(12);
+
+/// How long a call may take, beyond any time that it asks SQS to wait.
+pub const CALL_DEADLINE: Duration = Duration::from_secs(10);
+pub const RECEIVE_DEADLINE: Duration = MAX_WAIT.saturating_add(CALL_DEADLINE);
+
+/// A receipt handle: the right to delete or hide a message, until it is received again.
+pub type Receipt = Arc<str>;
+
+#[derive(Clone, Debug)]
+pub struct QueueInfo {
+    pub arn: String,
+    pub visibility_timeout: Duration,
+    pub visible: u64,
+    pub not_visible: u64,
+    pub delayed: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ReceiveRequest {
+    pub max_messages: usize,
+    pub wait: Duration,
+    pub visibility: Duration,
+}
+
+/// What became of one entry of a batch call, which SQS reports inside a successful reply.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum EntryResult {
+    Done,
+    /// The handle is void: the message was deleted, or its visibility lapsed. Retrying cannot help.
+    Gone,
+    Failed,
+}
+
+impl EntryResult {
+    pub fn of_error_code(code: &str) -> Self {
+        let void = ["ReceiptHandleIsInvalid", "InvalidParameterValue", "MessageNotInflight"];
+        if void.iter().any(|name| code.contains(name)) { Self::Gone } else { Self::Failed }
+    }
+}
+
+/// One queue. Each method makes one attempt: deadlines and retries belong to the caller.
+/// Batch methods take up to [`MAX_BATCH`] entries and answer for each, in order.
+pub trait Queue: Send + Sync + 'static {
+    fn describe(&self) -> impl Future<Output = Result<QueueInfo, QueueError>> + Send;
+
+    fn receive(&self, request: ReceiveRequest) -> impl Future<Output = Result<Vec<Message>, QueueError>> + Send;
+
+    fn delete(&self, receipts: Vec<Receipt>) -> impl Future<Output = Result<Vec<EntryResult>, QueueError>> + Send;
+
+    fn change_visibility(
+        &self,
+        changes: Vec<(Receipt, Duration)>,
+    ) -> impl Future<Output = Result<Vec<EntryResult>, QueueError>> + Send;
+}

@@ -1,0 +1,110 @@
+//! [`Queue`] on the AWS SDK.
+
+use std::time::Duration;
+
+use aws_sdk_sqs::error::BuildError;
+use aws_sdk_sqs::types::{
+    BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry,
+    MessageSystemAttributeName, QueueAttributeName,
+};
+
+use super::credentials::{Identity, sdk_config};
+use super::raw_reply::RawReply;
+use super::{EntryResult, Message, Queue, QueueAddress, QueueError, QueueInfo, Receipt, ReceiveRequest};
+use crate::api::Reason;
+
+pub struct SqsQueue {
+    client: aws_sdk_sqs::Client,
+    url: String,
+}
+
+impl SqsQueue {
+    /// Makes no call yet.
+    pub async fn new(address: &QueueAddress, identity: &Identity) -> Self {
+        let shared = sdk_config(identity, &address.region).await;
+        let mut config = aws_sdk_sqs::config::Builder::from(&shared).interceptor(RawReply);
+        // On this client alone, so that STS calls can never be sent to the queue's endpoint.
+        if let Some(endpoint) = &address.endpoint {
+            config = config.endpoint_url(endpoint);
+        }
+        Self { client: aws_sdk_sqs::Client::from_conf(config.build()), url: address.url.clone() }
+    }
+}
+
+impl Queue for SqsQueue {
+    async fn describe(&self) -> Result<QueueInfo, QueueError> {
+        let request = self.client.get_queue_attributes().queue_url(&self.url).attribute_names(QueueAttributeName::All);
+        let attributes = request.send().await?.attributes.unwrap_or_default();
+        let missing = |name| QueueError::new(Reason::QueueError, format!("the reply has no usable {name}"));
+        let number = |name| attributes.get(&name).and_then(|text| text.parse().ok()).ok_or_else(|| missing(name));
+        let arn = attributes.get(&QueueAttributeName::QueueArn).ok_or_else(|| missing(QueueAttributeName::QueueArn))?;
+        Ok(QueueInfo {
+            arn: arn.clone(),
+            visibility_timeout: Duration::from_secs(number(QueueAttributeName::VisibilityTimeout)?),
+            visible: number(QueueAttributeName::ApproximateNumberOfMessages)?,
+            not_visible: number(QueueAttributeName::ApproximateNumberOfMessagesNotVisible)?,
+            delayed: number(QueueAttributeName::ApproximateNumberOfMessagesDelayed)?,
+        })
+    }
+
+    async fn receive(&self, request: ReceiveRequest) -> Result<Vec<Message>, QueueError> {
+        let call = self
+            .client
+            .receive_message()
+            .queue_url(&self.url)
+            .max_number_of_messages(request.max_messages as i32)
+            .wait_time_seconds(seconds(request.wait))
+            .visibility_timeout(seconds(request.visibility))
+            .message_system_attribute_names(MessageSystemAttributeName::All)
+            .message_attribute_names("All");
+        RawReply::messages(&call.send().await?)
+    }
+
+    async fn delete(&self, receipts: Vec<Receipt>) -> Result<Vec<EntryResult>, QueueError> {
+        let entries = by_position(&receipts, |id, receipt| {
+            DeleteMessageBatchRequestEntry::builder().id(id).receipt_handle(&**receipt).build()
+        })?;
+        let reply = self.client.delete_message_batch().queue_url(&self.url).set_entries(Some(entries)).send().await?;
+        entry_results(receipts.len(), reply.successful().iter().map(|entry| entry.id.as_str()), reply.failed())
+    }
+
+    async fn change_visibility(&self, changes: Vec<(Receipt, Duration)>) -> Result<Vec<EntryResult>, QueueError> {
+        let entries = by_position(&changes, |id, (receipt, timeout)| {
+            let entry = ChangeMessageVisibilityBatchRequestEntry::builder().id(id).receipt_handle(&**receipt);
+            entry.visibility_timeout(seconds(*timeout)).build()
+        })?;
+        let call = self.client.change_message_visibility_batch().queue_url(&self.url).set_entries(Some(entries));
+        let reply = call.send().await?;
+        entry_results(changes.len(), reply.successful().iter().map(|entry| entry.id.as_str()), reply.failed())
+    }
+}
+
+fn seconds(duration: Duration) -> i32 {
+    duration.as_secs().try_into().unwrap_or(i32::MAX)
+}
+
+/// Entries are named by position: one receive can hold a message id twice, and SQS refuses a batch
+/// with a repeated name.
+fn by_position<T, E>(items: &[T], entry: impl Fn(String, &T) -> Result<E, BuildError>) -> Result<Vec<E>, QueueError> {
+    let entries = items.iter().enumerate().map(|(position, item)| entry(position.to_string(), item));
+    entries.collect::<Result<_, _>>().map_err(|error| QueueError::new(Reason::QueueError, error.to_string()))
+}
+
+/// An entry that the reply does not mention counts as failed.
+fn entry_results<'a>(
+    count: usize,
+    successful: impl Iterator<Item = &'a str>,
+    failed: &'a [BatchResultErrorEntry],
+) -> Result<Vec<EntryResult>, QueueError> {
+    if let Some(denied) = failed.iter().find(|entry| entry.code().contains("AccessDenied")) {
+        return Err(QueueError::of_code(denied.code(), denied.message().unwrap_or_default()));
+    }
+    let mut results = vec![EntryResult::Failed; count];
+    let failed = failed.iter().map(|entry| (entry.id(), EntryResult::of_error_code(entry.code())));
+    for (id, result) in successful.map(|id| (id, EntryResult::Done)).chain(failed) {
+        if let Some(slot) = id.parse().ok().and_then(|position: usize| results.get_mut(position)) {
+            *slot = result;
+        }
+    }
+    Ok(results)
+}

@@ -1,0 +1,171 @@
+//! [`Target`] over HTTP/1.1. Redirects and proxy variables are not followed.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use bytes_utils::SegmentedBuf;
+use http::header::{CONTENT_TYPE, USER_AGENT};
+use http::uri::Scheme;
+use http::{HeaderMap, HeaderValue, Method, Request, Uri};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use parking_lot::Mutex;
+use rustls::ClientConfig;
+use tokio::sync::Semaphore;
+
+use super::reply::{bad_reply, failing, judge_body, judge_head};
+use super::tls::Trust;
+use super::{Outcome, Record, Refusal, Target, event};
+use crate::api::reason::with_causes;
+use crate::api::settings::{HeaderText, TargetSettings};
+use crate::api::{Problem, Reason};
+
+/// Lambda's limit on a function's response.
+const MAX_REPLY_BYTES: usize = 6_291_556;
+
+/// Only a few replies at a time are read past this size, which bounds their memory together.
+const SMALL_REPLY_BYTES: usize = 32 << 10;
+const LARGE_REPLIES_AT_ONCE: usize = 4;
+
+/// Under the shortest keep-alive of common servers (gunicorn's 2 s): a call that meets a closing
+/// connection cannot be told from a crash, and would cost its messages a try.
+const IDLE_CONNECTION: Duration = Duration::from_secs(1);
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
+
+pub struct HttpTarget {
+    /// Absent while the binding's Service has not been found.
+    url: Option<Uri>,
+    settings: TargetSettings,
+    mounts: PathBuf,
+    session: Mutex<Option<Arc<Session>>>,
+    large_replies: Semaphore,
+}
+
+/// What calls use between one refresh and the next. Its connections end with it, so that a Service
+/// gets to spread new ones over its pods as they are now.
+struct Session {
+    client: Client<HttpsConnector<HttpConnector>, Full<SegmentedBuf<Bytes>>>,
+    headers: HeaderMap,
+    trust: Trust,
+    tls: ClientConfig,
+}
+
+impl HttpTarget {
+    pub fn new(url: Option<Uri>, settings: TargetSettings, mounts: PathBuf) -> Self {
+        Self { url, settings, mounts, session: Mutex::default(), large_replies: Semaphore::new(LARGE_REPLIES_AT_ONCE) }
+    }
+
+    async fn read_headers(&self) -> Result<HeaderMap, Problem> {
+        let unusable = |message: String| Problem::new(Reason::SecretUnusable, message);
+        let mut headers = HeaderMap::new();
+        for (name, text) in &self.settings.headers {
+            let mut value = match text {
+                HeaderText::Literal(value) => value.clone(),
+                HeaderText::Secret(key) => {
+                    let text = key.read(&self.mounts).await.map_err(|error| unusable(error.to_string()))?;
+                    text.try_into()
+                        .map_err(|_| unusable(format!("{key} cannot be a header; make it one line of text")))?
+                }
+            };
+            value.set_sensitive(true);
+            headers.append(name, value);
+        }
+        headers
+            .entry(USER_AGENT)
+            .or_insert(HeaderValue::from_static(concat!("sqs-bridge/", env!("CARGO_PKG_VERSION"))));
+        headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+        Ok(headers)
+    }
+
+    async fn read_trust(&self, url: &Uri) -> Result<Trust, Problem> {
+        match &self.settings.ca {
+            Some(key) => match key.read(&self.mounts).await {
+                Ok(pem) => Ok(Trust::Pem(pem)),
+                Err(error) => Err(Problem::new(Reason::CaUnusable, error.to_string())),
+            },
+            None if url.scheme() == Some(&Scheme::HTTPS) => Ok(Trust::System),
+            None => Ok(Trust::Nothing),
+        }
+    }
+
+    async fn read_body(&self, mut incoming: Incoming) -> Result<Vec<u8>, Outcome> {
+        let mut body = Vec::new();
+        let mut turn = None;
+        while let Some(frame) = incoming.frame().await {
+            let frame = frame.map_err(|error| failing(&format!("cut its reply short ({error}); see its logs")))?;
+            let Some(data) = frame.data_ref() else { continue };
+            if body.len() + data.len() > MAX_REPLY_BYTES {
+                return Err(bad_reply("is larger than Lambda's 6 MiB; reply with batchItemFailures alone"));
+            }
+            if body.len() + data.len() > SMALL_REPLY_BYTES && turn.is_none() {
+                turn = Some(self.large_replies.acquire().await);
+            }
+            body.extend_from_slice(data);
+        }
+        Ok(body)
+    }
+}
+
+impl Target for HttpTarget {
+    async fn refresh(&self) -> Result<(), Problem> {
+        let not_found = || Problem::new(Reason::ServiceNotFound, "the target's Service has not been found; create it");
+        let trust = self.read_trust(self.url.as_ref().ok_or_else(not_found)?).await?;
+        let headers = self.read_headers().await?;
+        let previous = self.session.lock().clone().filter(|session| session.trust == trust);
+        let tls = previous.map_or_else(|| trust.client_config(), |session| Ok(session.tls.clone()))?;
+
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(Duration::from_secs(30)));
+        // Before the call's own deadline, so that "no connection" stays a refusal.
+        tcp.set_connect_timeout(Some(CONNECT_DEADLINE.min(self.settings.timeout / 2)));
+        let connector = HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http().enable_http1();
+        let client = Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(IDLE_CONNECTION)
+            .http1_max_buf_size(SMALL_REPLY_BYTES)
+            .build(connector.wrap_connector(tcp));
+        *self.session.lock() = Some(Arc::new(Session { client, headers, trust, tls }));
+        Ok(())
+    }
+
+    async fn call(&self, records: &[Arc<Record>]) -> Outcome {
+        let (Some(url), Some(session)) = (&self.url, self.session.lock().clone()) else {
+            return unreachable("it is not set up yet");
+        };
+        let mut request = Request::new(Full::new(event(records)));
+        *request.method_mut() = Method::POST;
+        *request.uri_mut() = url.clone();
+        *request.headers_mut() = session.headers.clone();
+
+        let (head, incoming) = match session.client.request(request).await {
+            Ok(response) => response.into_parts(),
+            Err(error) if error.is_connect() => return unreachable(&with_causes(&error)),
+            Err(error) => return failing(&format!("gave no reply ({}); see its logs", with_causes(&error))),
+        };
+        if let Some(outcome) = judge_head(&head, SystemTime::now()) {
+            return outcome;
+        }
+        let ids = records.iter().map(|record| &*record.message.message_id);
+        match self.read_body(incoming).await {
+            Ok(body) => judge_body(&head, &body, ids, self.settings.report_batch_item_failures),
+            Err(outcome) => outcome,
+        }
+    }
+}
+
+fn unreachable(cause: &str) -> Outcome {
+    let message = format!(
+        "cannot connect to the function, so its messages are held and retried; check that it runs at the address \
+         in spec.target. Cause: {cause}"
+    );
+    Outcome::Refused(Refusal { problem: Problem::new(Reason::TargetUnreachable, message), retry_after: None })
+}
