@@ -185,7 +185,7 @@ fn header(index: usize, header: &spec::Header) -> Result<(HeaderName, HeaderText
         return Err(Invalid::new(field(".name"), "this header frames the request and cannot be set"));
     }
     let text = match (&header.value, &header.value_from) {
-        (Some(value), None) => match HeaderValue::try_from(value) {
+        (Some(value), None) => match HeaderValue::from_bytes(value.as_bytes()) {
             Ok(literal) if value.chars().count() <= 1024 => HeaderText::Literal(literal),
             _ => return Err(Invalid::new(field(".value"), "must be one line of at most 1024 characters")),
         },

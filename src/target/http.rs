@@ -70,7 +70,7 @@ impl HttpTarget {
                 HeaderText::Literal(value) => value.clone(),
                 HeaderText::Secret(key) => {
                     let text = key.read(&self.mounts).await.map_err(|error| unusable(error.to_string()))?;
-                    text.try_into()
+                    HeaderValue::from_bytes(text.as_bytes())
                         .map_err(|_| unusable(format!("{key} cannot be a header; make it one line of text")))?
                 }
             };

@@ -1,0 +1,101 @@
+//! A queue that never runs dry, behind a set round trip, and a function that takes a set time.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, Request};
+use axum::middleware::{Next, from_fn};
+use axum::routing::post;
+use bytes::Bytes;
+use sqs_bridge::emulator::{Broker, MemoryQueue, Outgoing};
+use sqs_bridge::telemetry::admin::Server;
+use tokio::time::{Instant, sleep};
+
+/// The backlog is topped up to this before each call.
+const BACKLOG: u64 = 200;
+
+pub struct Work {
+    pub round_trip: Duration,
+    pub function: Duration,
+    pub body_bytes: usize,
+}
+
+pub struct Sample {
+    pub at: Instant,
+    /// By the queue's own count.
+    pub deleted: u64,
+    pub sqs_calls: u64,
+}
+
+#[derive(Default)]
+struct Counts {
+    sent: AtomicU64,
+    sqs_calls: AtomicU64,
+}
+
+pub struct Bench {
+    queue: MemoryQueue,
+    counts: Arc<Counts>,
+    sqs: Server,
+    function: Server,
+}
+
+impl Bench {
+    pub async fn start(work: Work) -> anyhow::Result<Self> {
+        let (broker, counts) = (Broker::default(), Arc::new(Counts::default()));
+        let queue = broker.create("bench", &[])?;
+        let body = json_body(work.body_bytes);
+        let shared = (queue.clone(), counts.clone());
+        let network = from_fn(move |request: Request, next: Next| {
+            let (queue, counts) = &shared;
+            counts.sqs_calls.fetch_add(1, Relaxed);
+            for _ in queue.counts()[0]..BACKLOG {
+                counts.sent.fetch_add(queue.send(Outgoing::new(&body)).is_ok().into(), Relaxed);
+            }
+            async move {
+                pause(work.round_trip).await;
+                next.run(request).await
+            }
+        });
+        let handler = post(async move |_: Bytes| {
+            pause(work.function).await;
+            "{}"
+        });
+        let any_port = ([127, 0, 0, 1], 0).into();
+        let function =
+            Server::start(any_port, Router::new().route("/", handler).layer(DefaultBodyLimit::disable())).await?;
+        Ok(Self { queue, counts, sqs: Server::start(any_port, broker.router().layer(network)).await?, function })
+    }
+
+    pub fn endpoint(&self) -> String {
+        format!("http://{}", self.sqs.address)
+    }
+
+    pub fn queue_url(&self) -> String {
+        format!("{}/000000000000/bench", self.endpoint())
+    }
+
+    pub fn function_url(&self) -> String {
+        format!("http://{}/", self.function.address)
+    }
+
+    pub fn sample(&self) -> Sample {
+        let deleted = self.counts.sent.load(Relaxed) - self.queue.counts().iter().sum::<u64>();
+        Sample { at: Instant::now(), deleted, sqs_calls: self.counts.sqs_calls.load(Relaxed) }
+    }
+}
+
+/// Even a sleep of zero would wait for the timer's next millisecond.
+async fn pause(duration: Duration) {
+    if !duration.is_zero() {
+        sleep(duration).await;
+    }
+}
+
+/// JSON with about as many quotes to escape as an ordinary order has.
+fn json_body(bytes: usize) -> String {
+    let item = r#"{"sku":"A-20417","description":"Blue cotton shirt, size M","quantity":2}"#;
+    format!(r#"{{"items":[{}]}}"#, vec![item; (bytes.saturating_sub(11) / (item.len() + 1)).max(1)].join(","))
+}

@@ -1,0 +1,14 @@
+{{- define "sqs-bridge.name" -}}
+{{- ternary .Release.Name (printf "%s-sqs-bridge" .Release.Name) (contains "sqs-bridge" .Release.Name) | trunc 63 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "sqs-bridge.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end -}}
+
+{{- define "sqs-bridge.labels" -}}
+app.kubernetes.io/name: sqs-bridge
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end -}}

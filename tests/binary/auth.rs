@@ -1,0 +1,175 @@
+//! Each form of identity, told by the key that signs the calls to SQS.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use axum::Router;
+use axum::extract::Request;
+use axum::middleware::{Next, from_fn};
+use http::HeaderMap;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use sqs_bridge::emulator::{MemoryQueue, Outgoing};
+use sqs_bridge::telemetry::admin::Server;
+use tokio::process::Command;
+
+use crate::harness::{Bridge, Function, Sqs, eventually, serve, write_file};
+
+fn signer(headers: &HeaderMap) -> String {
+    let key = || headers.get("authorization")?.to_str().ok()?.split("Credential=").nth(1)?.split('/').next();
+    key().unwrap_or_default().into()
+}
+
+struct World {
+    sqs: Sqs,
+    queue: MemoryQueue,
+    function: Function,
+    signers: Arc<Mutex<Vec<String>>>,
+    folder: tempfile::TempDir,
+}
+
+impl World {
+    async fn start() -> Self {
+        let signers = Arc::new(Mutex::new(Vec::new()));
+        let seen = signers.clone();
+        let note = from_fn(move |request: Request, next: Next| {
+            seen.lock().push(signer(request.headers()));
+            next.run(request)
+        });
+        let sqs = Sqs::behind(|router| router.layer(note)).await;
+        Self {
+            queue: sqs.queue("q", &[]),
+            sqs,
+            function: Function::start().await,
+            signers,
+            folder: tempfile::tempdir().unwrap(),
+        }
+    }
+
+    async fn run(&self, auth: Value, adjust: impl FnOnce(&mut Command) -> &mut Command) -> Bridge {
+        let binding = self.sqs.binding("q", json!({"auth": auth, "target": {"url": self.function.url}}));
+        Bridge::run_with(&[binding], |command| adjust(command.arg("--mounts").arg(self.folder.path()))).await
+    }
+
+    fn write_keys(&self, id: &str) {
+        write_file(&self.folder.path().join("secrets/keys/AWS_SECRET_ACCESS_KEY"), "dummy\n");
+        write_file(&self.folder.path().join("secrets/keys/AWS_ACCESS_KEY_ID"), &format!("{id}\n"));
+    }
+
+    async fn delivers_as(&self, key: &str) {
+        eventually(&format!("SQS is called as {key}"), async || {
+            self.queue.send(Outgoing::new("a")).unwrap();
+            self.signers.lock().last().is_some_and(|signer| signer.starts_with(key))
+        })
+        .await;
+        eventually("all is delivered", async || self.queue.counts() == [0; 3]).await;
+    }
+}
+
+/// Its keys are numbered, and name what was shown for them: `TOKEN-2`. Call `silent_call` hangs.
+struct Sts {
+    url: String,
+    calls: Arc<Mutex<Vec<HashMap<String, String>>>>,
+    _server: Server,
+}
+
+impl Sts {
+    async fn start(lifetime: Duration, silent_call: Option<usize>) -> Self {
+        let calls = Arc::new(Mutex::new(Vec::new()));
+        let seen = calls.clone();
+        let handler = async move |headers: HeaderMap, body: String| {
+            let form: HashMap<String, String> = url::form_urlencoded::parse(body.as_bytes()).into_owned().collect();
+            seen.lock().push(form.clone());
+            let number = seen.lock().len();
+            if Some(number) == silent_call {
+                std::future::pending::<()>().await;
+            }
+            let (action, proof) =
+                (&form["Action"], form.get("WebIdentityToken").cloned().unwrap_or_else(|| signer(&headers)));
+            format!(
+                "<{action}Response><{action}Result><Credentials><AccessKeyId>{proof}-{number}</AccessKeyId>\
+                 <SecretAccessKey>dummy</SecretAccessKey><SessionToken>dummy</SessionToken>\
+                 <Expiration>{}</Expiration></Credentials></{action}Result></{action}Response>",
+                humantime::format_rfc3339_seconds(SystemTime::now() + lifetime)
+            )
+        };
+        let server = serve(Router::new().fallback(handler)).await;
+        Self { url: format!("http://{}", server.address), calls, _server: server }
+    }
+}
+
+#[tokio::test]
+async fn a_secrets_keys_win_over_the_environment_and_rotate_with_no_restart() {
+    let world = World::start().await;
+    let bridge = world.run(json!({"secretRef": {"name": "keys"}}), |command| command).await;
+    assert!(bridge.shows("q", "NoCredentials").await.contains("AWS_ACCESS_KEY_ID of Secret keys"));
+    for key in ["FIRST", "SECOND"] {
+        world.write_keys(key);
+        world.delivers_as(key).await;
+    }
+    assert!(!world.signers.lock().contains(&"FROM-ENVIRONMENT".into()));
+}
+
+#[tokio::test]
+async fn a_role_is_assumed_once_at_sts_and_not_at_the_queues_endpoint() {
+    let (world, sts) = (World::start().await, Sts::start(Duration::from_hours(1), None).await);
+    world.write_keys("BASE");
+    let role = json!({"arn": "arn:aws:iam::111122223333:role/orders", "externalId": "shop"});
+    let auth = json!({"secretRef": {"name": "keys"}, "assumeRole": role});
+    let _bridge = world.run(auth, |command| command.env("AWS_ENDPOINT_URL_STS", &sts.url)).await;
+    world.delivers_as("BASE-1").await;
+    let calls = sts.calls.lock();
+    assert_eq!(calls.len(), 1);
+    assert_eq!(
+        (calls[0]["RoleArn"].as_str(), calls[0]["ExternalId"].as_str()),
+        (role["arn"].as_str().unwrap(), "shop")
+    );
+    assert!(world.signers.lock().iter().all(|signer| signer == "BASE-1"));
+}
+
+#[tokio::test]
+async fn web_identity_outlasts_three_expiries_a_new_token_and_a_silent_sts() {
+    let (world, sts) = (World::start().await, Sts::start(Duration::from_secs(14), Some(3)).await);
+    let token = world.folder.path().join("token");
+    write_file(&token, "OLD");
+    let _bridge = world
+        .run(json!({"serviceAccountName": "orders"}), |command| {
+            command
+                .env_remove("AWS_ACCESS_KEY_ID")
+                .env_remove("AWS_SECRET_ACCESS_KEY")
+                .env("AWS_ENDPOINT_URL_STS", &sts.url);
+            command
+                .env("AWS_ROLE_ARN", "arn:aws:iam::111122223333:role/orders")
+                .env("AWS_WEB_IDENTITY_TOKEN_FILE", &token)
+        })
+        .await;
+    world.delivers_as("OLD-1").await;
+    write_file(&token, "NEW");
+    world.delivers_as("NEW-5").await;
+    assert!(sts.calls.lock().len() * 10 < world.signers.lock().len(), "STS is called for each poll");
+}
+
+#[tokio::test]
+async fn pod_identity_is_asked_for_keys() {
+    let world = World::start().await;
+    let expiration = humantime::format_rfc3339_seconds(SystemTime::now() + Duration::from_hours(6)).to_string();
+    let keys = json!({"AccessKeyId": "POD", "SecretAccessKey": "dummy", "Token": "dummy", "Expiration": expiration});
+    let agent = serve(Router::new().fallback(async move || keys.to_string())).await;
+    let _bridge = world
+        .run(json!({}), |command| {
+            command
+                .env_remove("AWS_ACCESS_KEY_ID")
+                .env("AWS_CONTAINER_CREDENTIALS_FULL_URI", format!("http://{}/", agent.address))
+        })
+        .await;
+    world.delivers_as("POD").await;
+}
+
+#[tokio::test]
+async fn no_identity_at_all_is_reported_with_its_remedy() {
+    let world = World::start().await;
+    let bridge = world.run(json!({}), |command| command.env_remove("AWS_ACCESS_KEY_ID")).await;
+    assert!(bridge.shows("q", "NoCredentials").await.contains("auth.secretRef"));
+    assert!(world.signers.lock().is_empty());
+}

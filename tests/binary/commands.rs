@@ -1,0 +1,55 @@
+//! The commands, as a new user meets them.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::routing::post;
+use serde_json::json;
+use tokio::sync::Semaphore;
+
+use crate::harness::{Bridge, Function, Sqs, bodies, eventually, output, serve};
+
+#[tokio::test]
+async fn dev_settles_every_sample_order_and_exits() {
+    let output = output(&["dev"], b"").await;
+    assert!(output.status.success());
+    let summary = String::from_utf8(output.stdout).unwrap();
+    let figures: Vec<u64> = summary.lines().filter_map(|line| line.split_whitespace().next()?.parse().ok()).collect();
+    assert_eq!(figures, [1992, 208, 8, 0]);
+}
+
+#[tokio::test]
+async fn the_generated_crds_are_current() {
+    let printed = String::from_utf8(output(&["crd"], b"").await.stdout).unwrap();
+    for path in ["crds/queuebindings.yaml", "charts/sqs-bridge/files/crd.yaml"] {
+        assert!(std::fs::read_to_string(path).unwrap() == printed, "{path} is out of date; run scripts/generate");
+    }
+}
+
+#[tokio::test]
+async fn a_missing_queue_is_named_and_found_once_it_exists() {
+    let (sqs, function) = (Sqs::start().await, Function::start().await);
+    let bridge = Bridge::run(&[sqs.binding("late", json!({"target": {"url": function.url}}))]).await;
+    assert!(bridge.shows("late", "QueueNotFound").await.contains("create the queue"));
+    let queue = sqs.queue("late", &["a"]);
+    eventually("the message is done", async || bodies(&queue).is_empty()).await;
+}
+
+#[tokio::test]
+async fn sigterm_lets_an_open_call_finish_and_deletes_its_messages() {
+    let (sqs, gate) = (Sqs::start().await, Arc::new(Semaphore::new(0)));
+    let waiting = gate.clone();
+    let function = serve(Router::new().route("/", post(async move || drop(waiting.acquire().await)))).await;
+    let queue = sqs.queue("drain", &["a", "b", "c"]);
+    let target = json!({"url": format!("http://{}/", function.address), "timeout": "5m"});
+    let mut bridge =
+        Bridge::run(&[sqs.binding("drain", json!({"target": target, "batchSize": 2, "limits": {"concurrency": 1}}))])
+            .await;
+    eventually("a call is open", async || bridge.report("drain").await.open_calls == 1).await;
+
+    bridge.terminate();
+    eventually("it drains", async || bridge.log().contains("draining")).await;
+    gate.add_permits(1);
+    assert!(bridge.exit_status().await.success());
+    assert_eq!((bodies(&queue), queue.counts()), (vec!["c".into()], [1, 0, 0]));
+}

@@ -1,0 +1,10 @@
+//! Tests of the real binary, against servers of their own on loopback.
+#![cfg(unix)]
+#![allow(clippy::unwrap_used)]
+
+mod auth;
+mod commands;
+mod harness;
+mod manifests;
+mod replies;
+mod targets;

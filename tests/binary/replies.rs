@@ -1,0 +1,149 @@
+//! Every kind of reply, sent as raw bytes, and what the binary then deletes.
+
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::harness::{Bridge, Sqs, bodies, eventually};
+
+const NONE: &str = "";
+const ALL: &str = "abc";
+/// All stay, and are tried again without a second receive.
+const HELD: &str = "held";
+
+const OK: &str = "200 OK";
+const THROWN: &str = r#"{"errorMessage": "boom", "errorType": "Error", "trace": []}"#;
+
+/// The status line with any headers, the body, and which of the messages a, b and c stay in the
+/// queue with `reportBatchItemFailures` on and off. `$B` is b's message id.
+#[rustfmt::skip]
+const REPLIES: &[(&str, &str, &str, &str)] = &[
+    // Lambda's partial batch response.
+    (OK, r#"{"batchItemFailures": [{"itemIdentifier": "$B"}]}"#, "b", "b"),
+    (OK, "{}", NONE, NONE),
+    (OK, r#"{"batchItemFailures": []}"#, NONE, NONE),
+    (OK, r#"{"batchItemFailures": null}"#, NONE, NONE),
+    (OK, "null", NONE, NONE),
+    (OK, "", NONE, NONE),
+    ("204 No Content", "", NONE, NONE),
+    (OK, "\u{feff}{}\r\n", NONE, NONE),
+    (OK, "OK", ALL, NONE),
+    (OK, r#"{"batchItemFailures": [{"foo": "notvalid"}]}"#, ALL, ALL),
+    (OK, r#"{"batchItemFailures": [{"itemIdentifier": ""}]}"#, ALL, ALL),
+    (OK, r#"{"batchItemFailures": [{"itemIdentifier": null}]}"#, ALL, ALL),
+    (OK, r#"{"batchItemFailures": [{"itemIdentifier": "$B"}, {"itemIdentifier": "other"}]}"#, ALL, ALL),
+    (OK, r#"{"statusCode": 500}"#, NONE, NONE),
+    (OK, r#"{"BatchItemFailures": [{"ItemIdentifier": "$B"}]}"#, ALL, ALL),
+    (OK, r#"{"batch_item_failures": [{"item_identifier": "$B"}]}"#, ALL, ALL),
+    (OK, r#""success""#, ALL, NONE),
+    (OK, "42", ALL, NONE),
+    (OK, "true", ALL, NONE),
+    (OK, "[]", ALL, NONE),
+    (OK, r#""{\"batchItemFailures\": [{\"itemIdentifier\": \"$B\"}]}""#, ALL, ALL),
+    (OK, r#"{"batchItemFailures": ["$B"]}"#, ALL, ALL),
+    (OK, r#"{"batchItemFailures": [["$B"]]}"#, ALL, ALL),
+    (OK, r#"{"batchItemFailures": [{"itemIdentifier": 1}]}"#, ALL, ALL),
+    (OK, r#"{"batchItemFailures": "$B"}"#, ALL, ALL),
+    (OK, r#"{"batchItemFailures": [{"itemIdentifier": "$B", "x": 1}, {"itemIdentifier": "$B"}], "y": 2}"#, "b", "b"),
+    // Lambda's Invoke API.
+    ("200 OK\r\nX-Amz-Function-Error: Unhandled", THROWN, ALL, ALL),
+    ("200 OK\r\nX-Amz-Function-Error: Unhandled", r#"{"errorType": "Sandbox.Timedout"}"#, ALL, ALL),
+    ("200 OK\r\nX-Amz-Function-Error: Unhandled", r#"{"errorType": "Runtime.ExitError"}"#, ALL, ALL),
+    ("200 OK\r\nX-Amz-Function-Error: Unhandled", "{}", ALL, ALL),
+    ("429 Too Many Requests", r#"{"Type": "User"}"#, HELD, HELD),
+    ("413 Payload Too Large", "{}", ALL, ALL),
+    // The Runtime Interface Emulator, plain and managed.
+    (OK, THROWN, ALL, ALL),
+    (OK, r#"{"errorMessage": "boom"}"#, ALL, ALL),
+    (OK, "Task timed out after 3.00 seconds", ALL, ALL),
+    ("502 Bad Gateway", "", ALL, ALL),
+    ("hang up", "", ALL, ALL),
+    ("200 OK\r\nError-Type: Function.Unknown", THROWN, ALL, ALL),
+    ("200 OK\r\nError-Type: Sandbox.Timedout", "", ALL, ALL),
+    ("500 Internal Server Error\r\nError-Type: Runtime.ExitError", "{}", ALL, ALL),
+    ("400 Bad Request\r\nError-Type: Runtime.Unavailable", "{}", HELD, HELD),
+    // Any HTTP server. Reply 1 is a success, should a redirect be followed.
+    ("301 Moved Permanently\r\nLocation: /1", "", ALL, ALL),
+    ("302 Found\r\nLocation: /1", "", ALL, ALL),
+    ("307 Temporary Redirect\r\nLocation: /1", "", ALL, ALL),
+    ("400 Bad Request", "{}", ALL, ALL),
+    ("403 Forbidden", "{}", ALL, ALL),
+    ("404 Not Found", "{}", ALL, ALL),
+    ("500 Internal Server Error", "{}", ALL, ALL),
+    ("503 Service Unavailable", "", HELD, HELD),
+    ("reset", "", ALL, ALL),
+    ("cut short", "{}", ALL, ALL),
+    ("no length", "", ALL, ALL),
+    ("no length", r#"{"errorTy"#, ALL, ALL),
+    ("no length", "{}", NONE, NONE),
+    ("endless", "", ALL, ALL),
+    ("silence", "", ALL, ALL),
+];
+
+async fn answer(stream: TcpStream) -> std::io::Result<()> {
+    let mut stream = BufReader::new(stream);
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") && stream.read_line(&mut head).await? > 0 {}
+    let number_after =
+        |text| head.split(text).nth(1).unwrap().split_whitespace().next().unwrap().parse::<usize>().unwrap();
+    let mut event = vec![0; number_after("content-length: ")];
+    stream.read_exact(&mut event).await?;
+    let event: Value = serde_json::from_slice(&event)?;
+    let (status, body, ..) = REPLIES[number_after("POST /")];
+    let body = body.replace("$B", event["Records"][1]["messageId"].as_str().unwrap());
+    let reply = match status {
+        "hang up" => return Ok(()),
+        "reset" => return stream.get_ref().set_zero_linger(),
+        "silence" => return stream.read_u8().await.map(drop),
+        "cut short" => format!("HTTP/1.1 200 OK\r\nContent-Length: 50\r\n\r\n{body}"),
+        "no length" => format!("HTTP/1.0 200 OK\r\n\r\n{body}"),
+        "endless" => {
+            stream.write_all(b"HTTP/1.0 200 OK\r\n\r\n").await?;
+            loop {
+                stream.write_all(&[b' '; 65536]).await?;
+            }
+        }
+        _ => format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len()),
+    };
+    stream.write_all(reply.as_bytes()).await
+}
+
+#[tokio::test]
+async fn each_reply_deletes_exactly_what_it_shows_to_be_done() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            tokio::spawn(answer(stream));
+        }
+    });
+    let sqs = Sqs::start().await;
+    for strict in [true, false] {
+        let name = |index: usize| format!("reply-{index}-{strict}");
+        let binding = |index: usize| {
+            sqs.queue(&name(index), &["a", "b", "c"]);
+            let timeout = if REPLIES[index].0 == "silence" { "5s" } else { "5m" };
+            let target = json!({"url": format!("http://{address}/{index}"), "timeout": timeout});
+            sqs.binding(&name(index), json!({"target": target, "reportBatchItemFailures": strict}))
+        };
+        let bridge = Bridge::run(&(0..REPLIES.len()).map(binding).collect::<Vec<_>>()).await;
+
+        for (index, &(status, body, on, off)) in REPLIES.iter().enumerate() {
+            let (name, expected) = (name(index), if strict { on } else { off });
+            let case = format!("{status:?} with {body:?}, reportBatchItemFailures {strict}");
+            let metric = async |metric| bridge.metric(metric, &name).await;
+            eventually(&format!("{case} is settled"), async || match expected {
+                HELD => metric("invoked_events_total").await >= 6,
+                _ => metric("failed_invoke_events_total").await + metric("number_of_messages_deleted_total").await >= 3,
+            })
+            .await;
+            assert_eq!(bodies(&sqs.broker.queue(&name).unwrap()).concat(), expected.replace(HELD, ALL), "{case}");
+            assert_eq!(metric("number_of_messages_received_total").await, 3, "{case}");
+        }
+        if strict {
+            let plain_ok = REPLIES.iter().position(|(_, body, ..)| *body == "OK").unwrap();
+            assert!(bridge.shows(&name(plain_ok), "BadReply").await.contains("reportBatchItemFailures: false"));
+        }
+        assert!(!bridge.log().contains("boom"), "a reply's text reached the log");
+    }
+}

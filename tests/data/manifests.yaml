@@ -1,0 +1,56 @@
+# Specs that go through both Rust's validation and the API server's. Each is laid over a minimal
+# valid spec, top-level field by field. `invalid` is the field that Rust must name; the API server
+# must refuse the spec too, unless `beyondCel` says that only the controller can.
+- spec: {}
+- spec: {queue: {arn: "arn:aws-cn:sqs:cn-north-1:111122223333:orders.fifo"}}
+- spec: {queue: {url: "http://localhost:4566/queue/eu-west-1/000000000000/q", region: eu-west-1, endpoint: "http://sqs:1/"}}
+- spec: {batchSize: 10000, batchingWindow: 5m, reportBatchItemFailures: false}
+- spec: {batchSize: 1, batchingWindow: 1m30.5s, limits: {concurrency: 1}}
+- spec: {scaling: {minimumPollers: 200}, pods: {minReplicas: 3, nodeSelector: {disk: ssd}}}
+- spec: {limits: {}, pods: {minReplicas: 2}}
+- spec:
+    auth: {serviceAccountName: a.b, secretRef: {name: keys}, assumeRole: {arn: "arn:aws:iam::1:role/a/b", externalId: x}}
+    target:
+      service: {name: orders, port: https, path: "/events?a=b", scheme: HTTPS}
+      caRef: {configMapName: ca}
+      timeout: 11h
+      headers: [{name: X-A, value: "é"}, {name: authorization, valueFrom: {secretKeyRef: {name: s, key: .k}}}]
+
+- {invalid: queue, spec: {queue: {}}}
+- {invalid: queue, spec: {queue: {url: "http://sqs/1/q", arn: "arn:aws:sqs:eu-west-1:1:q"}}}
+- {invalid: queue.url, spec: {queue: {url: orders}}}
+- {invalid: queue.url, spec: {queue: {url: "https://sqs.eu-west-1.amazonaws.com/orders"}}}
+- {invalid: queue.url, spec: {queue: {url: "http://user:password@sqs/1/q"}}}
+- {invalid: queue.url, spec: {queue: {url: "http://sqs/1/a.b"}}}
+- {invalid: queue.arn, spec: {queue: {arn: "arn:aws:sns:eu-west-1:1:topic"}}}
+- {invalid: queue.endpoint, spec: {queue: {url: "http://sqs/1/q", endpoint: "localstack:4566"}}}
+- {invalid: queue.region, beyondCel: true, spec: {queue: {arn: "arn:aws:sqs:eu-west-1:1:q", region: us-east-1}}}
+- {invalid: auth.secretRef.name, spec: {auth: {secretRef: {name: ../other}}}}
+- {invalid: auth.assumeRole.arn, spec: {auth: {assumeRole: {arn: my-role}}}}
+- {invalid: target, spec: {target: {}}}
+- {invalid: target, spec: {target: {url: "http://f/", service: {name: f}}}}
+- {invalid: target.url, spec: {target: {url: "ftp://f/"}}}
+- {invalid: target.service.name, spec: {target: {service: {name: orders.other-namespace}}}}
+- {invalid: target.service.port, spec: {target: {service: {name: f, port: 70000}}}}
+- {invalid: target.service.path, spec: {target: {service: {name: f, path: events}}}}
+- {invalid: target.service.scheme, spec: {target: {service: {name: f, scheme: gopher}}}}
+- {invalid: target.caRef, spec: {target: {url: "http://f/", caRef: {configMapName: ca}}}}
+- {invalid: target.timeout, spec: {target: {url: "http://f/", timeout: 0s}}}
+- {invalid: target.timeout, spec: {target: {url: "http://f/", timeout: 11h1s}}}
+- {invalid: target.timeout, spec: {target: {url: "http://f/", timeout: 30}}}
+- {invalid: "target.headers[0]", spec: {target: {url: "http://f/", headers: [{name: a}]}}}
+- {invalid: "target.headers[0].name", spec: {target: {url: "http://f/", headers: [{name: Content-Length, value: "1"}]}}}
+- {invalid: "target.headers[0].value", spec: {target: {url: "http://f/", headers: [{name: a, value: "b\r\nc: d"}]}}}
+- invalid: "target.headers[0].valueFrom.secretKeyRef.key"
+  spec: {target: {url: "http://f/", headers: [{name: a, valueFrom: {secretKeyRef: {name: s, key: ../token}}}]}}
+- {invalid: batchSize, spec: {batchSize: 0}}
+- {invalid: batchSize, spec: {batchSize: 11}}
+- {invalid: batchSize, spec: {batchSize: 10001, batchingWindow: 1s}}
+- {invalid: batchsize, spec: {batchsize: 5}}
+- {invalid: batchingWindow, spec: {batchingWindow: 301s}}
+- {invalid: batchingWindow, spec: {batchingWindow: -1s}}
+- {invalid: batchingWindow, spec: {batchingWindow: soon}}
+- {invalid: scaling.minimumPollers, spec: {scaling: {minimumPollers: 0}}}
+- {invalid: limits.concurrency, spec: {limits: {concurrency: 0}}}
+- {invalid: pods.minReplicas, spec: {limits: {concurrency: 5}, pods: {minReplicas: 2}}}
+- {invalid: pods.image, spec: {pods: {image: mine}}}

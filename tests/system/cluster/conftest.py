@@ -1,0 +1,94 @@
+"""Builds the image and installs the packaged chart. Run under `scripts/cluster.sh exec`."""
+
+import json
+import shutil
+import uuid
+
+import pytest
+import support
+from kubernetes import HOST, IMAGE, Namespace, run
+
+
+@pytest.fixture(scope="session")
+def image(tmp_path_factory):
+    """The Dockerfile's final stage, on a binary built outside in place of its first."""
+    folder = tmp_path_factory.mktemp("image")
+    (folder / "build/out").mkdir(parents=True)
+    for file in [support.BINARY, "/etc/ssl/certs/ca-certificates.crt"]:
+        shutil.copy(file, folder / "build/out")
+    final_stage = "FROM " + (support.ROOT / "Dockerfile").read_text().rsplit("\nFROM ", 1)[1]
+    (folder / "Dockerfile").write_text(f"FROM scratch AS build\nCOPY build /\n{final_stage}")
+    buildah = ["buildah", "--root", folder.parent / "storage", "--storage-driver", "vfs"]
+    run(*buildah, "build", "--isolation", "chroot", "-t", IMAGE, folder)
+    run(*buildah, "push", IMAGE, f"docker-archive:{folder}/image.tar:{IMAGE}")
+    run(support.ROOT / "scripts/cluster.sh", "load-image", folder / "image.tar")
+
+
+@pytest.fixture(scope="session")
+def moto():
+    with support.moto(HOST) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture(scope="session")
+def sqs():
+    """A client of the embedded queue, which keeps up with more load than moto."""
+    with support.embedded_queue(HOST) as endpoint:
+        yield support.sqs_client(endpoint)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def install(image, moto, tmp_path_factory):
+    """Installs or upgrades the chart. A queue with an AWS address is moto's."""
+    folder = tmp_path_factory.mktemp("chart")
+    run("helm", "package", support.ROOT / "charts/sqs-bridge", "--destination", folder)
+    env = {"AWS_ENDPOINT_URL": moto, "AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy"}
+    values = {
+        "image": dict(zip(["repository", "tag"], IMAGE.split(":"), strict=True)),
+        "pollers": {"env": [{"name": name, "value": value} for name, value in env.items()]},
+    }
+    restricted_namespace("sqs-bridge")
+
+    def install(*options, chart=None):
+        chart = chart or next(folder.glob("*.tgz"))
+        command = ["helm", "upgrade", "--install", "sqs-bridge", chart, "--namespace", "sqs-bridge", "--wait"]
+        return run(*command, "--values", "-", *options, stdin=json.dumps(values))
+
+    install()
+    return install
+
+
+def restricted_namespace(name):
+    metadata = {"name": name, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
+    Namespace(name).apply({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+    return Namespace(name)
+
+
+@pytest.fixture
+def namespace():
+    """It admits only pods of the "restricted" security level."""
+    namespace = restricted_namespace(f"test-{uuid.uuid4().hex[:8]}")
+    yield namespace
+    print(namespace.kubectl("get", "pods,deployments", "-o", "wide"))
+    print(run("kubectl", "logs", "--namespace", "sqs-bridge", "deployment/sqs-bridge", "--tail", "20"))
+    run("kubectl", "delete", "namespace", namespace.name, "--wait=false", "--ignore-not-found")
+
+
+@pytest.fixture
+def open_namespace(namespace):
+    """For tests whose own pods are not restricted."""
+    run("kubectl", "label", "namespace", namespace.name, "pod-security.kubernetes.io/enforce-")
+    support.eventually(lambda: namespace.get("serviceaccount", "default"))
+    return namespace
+
+
+@pytest.fixture
+def queue_url(sqs):
+    return sqs.create_queue(QueueName=uuid.uuid4().hex)["QueueUrl"]
+
+
+@pytest.fixture
+def function():
+    """The URL of a function that accepts everything."""
+    with support.function(lambda event: None, HOST) as url:
+        yield url

@@ -1,0 +1,84 @@
+"""kubectl and Helm, as a user runs them."""
+
+import json
+import subprocess
+import urllib.request
+
+import support
+from support import eventually
+
+# The test process, as pods see it.
+HOST = "10.244.0.1"
+IMAGE = "localhost/sqs-bridge:test"
+
+
+def run(*command, stdin=None):
+    result = subprocess.run(command, input=stdin, text=True, capture_output=True, timeout=300)
+    assert result.returncode == 0, f"{command}\n{result.stdout}{result.stderr}"
+    return result.stdout
+
+
+def refusal(call):
+    """The output of a command that must fail."""
+    try:
+        call()
+    except AssertionError as error:
+        return str(error)
+    raise AssertionError("it was accepted")
+
+
+class Namespace:
+    def __init__(self, name):
+        self.name = name
+
+    def kubectl(self, *arguments, stdin=None):
+        return run("kubectl", "--namespace", self.name, *arguments, stdin=stdin)
+
+    def apply(self, *objects, options=()):
+        manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+        return self.kubectl("apply", "-f", "-", *options, stdin=manifest)
+
+    def get(self, *arguments):
+        return json.loads(self.kubectl("get", *arguments, "-o", "json"))
+
+    def edit(self, binding, spec):
+        self.kubectl("patch", "qb", binding, "--type=merge", "-p", json.dumps({"spec": spec}))
+
+    def shows(self, binding, kind, status, reason):
+        """Waits for a condition of the current generation, and gives its message."""
+
+        def check():
+            found = self.get("qb", binding)
+            conditions = {each["type"]: each for each in found.get("status", {}).get("conditions", [])}
+            condition = conditions.get(kind, {})
+            actual = [condition.get(field) for field in ("status", "reason", "observedGeneration")]
+            assert actual == [status, reason, found["metadata"]["generation"]], conditions
+            return condition["message"]
+
+        return eventually(check)
+
+    def ready(self, binding):
+        self.shows(binding, "Ready", "True", "Polling")
+
+    def pollers(self, binding):
+        """Its pods that are not being deleted."""
+        pods = self.get("pods", "-l", f"sqsbridge.io/poller={binding}-sqs-poller")["items"]
+        return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+
+    def metric(self, binding, name):
+        lines = [line for pod in self.pollers(binding) for line in fetch(pod, "/metrics").splitlines()]
+        return sum(float(line.split()[-1]) for line in lines if line.startswith(f"sqs_bridge_{name}{{"))
+
+
+def fetch(pod, path):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(f"http://{pod['status']['podIP']}:9090{path}", timeout=10) as response:
+        return response.read().decode()
+
+
+def service(name, **spec):
+    return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec}
+
+
+def binding(name, queue_url, target_url, metadata=None, **spec):
+    return support.binding(name, {"queue": {"url": queue_url}, "target": {"url": target_url}} | spec, **metadata or {})

@@ -1,0 +1,77 @@
+"""The README and the examples, followed as written."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+import support
+from kubernetes import IMAGE, service
+from support import depth, eventually
+
+
+def python_pod(name, script):
+    """No Python image can be pulled here, so the pod borrows this machine's Python, read-only."""
+    container = {
+        "name": name,
+        "image": "localhost/busybox:test",
+        "command": ["chroot", "/machine", sys.executable, "-B", str(script)],
+        "env": [{"name": "PYTHONPATH", "value": str(support.ROOT / "tests/system")}],
+        "ports": [{"name": "http", "containerPort": 8080}],
+        "readinessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1},
+        "volumeMounts": [{"name": "machine", "mountPath": "/machine", "readOnly": True}],
+    }
+    volumes = [{"name": "machine", "hostPath": {"path": "/"}}]
+    spec = {"containers": [container], "volumes": volumes, "terminationGracePeriodSeconds": 0}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}, "spec": spec}
+
+
+def test_the_readme_binding_deletes_exactly_what_succeeded(open_namespace, moto):
+    shop, sqs = open_namespace, support.sqs_client(moto)
+    # The queue moves a message here when it comes back, which shows that it did and keeps the counts still.
+    returned = sqs.create_queue(QueueName="returned")["QueueUrl"]
+    arn = sqs.get_queue_attributes(QueueUrl=returned, AttributeNames=["QueueArn"])["Attributes"]["QueueArn"]
+    attributes = {
+        "VisibilityTimeout": "30",
+        "RedrivePolicy": json.dumps({"deadLetterTargetArn": arn, "maxReceiveCount": 1}),
+    }
+    url = sqs.create_queue(QueueName="orders", Attributes=attributes)["QueueUrl"]
+    shop.apply(
+        python_pod("orders", Path(__file__).with_name("powertools_handler.py")),
+        service("orders", selector={"app": "orders"}, ports=[{"port": 80, "targetPort": "http"}]),
+    )
+    shop.kubectl(
+        "apply", "-f", "-", stdin=re.search(r"```yaml\n(.*?)```", (support.ROOT / "README.md").read_text(), re.S)[1]
+    )
+    shop.kubectl("wait", "--for=condition=Ready", "queuebinding/orders", "pod/orders", "--timeout=2m")
+    assert shop.kubectl("get", "qb", "--no-headers").split()[:4] == ["orders", "True", "Polling", "2"]
+
+    support.send_all(sqs, url, range(1000))
+    eventually(lambda: shop.metric("orders", "number_of_messages_deleted_total") == 900, seconds=300)
+    eventually(lambda: depth(sqs, url) == (0, 0) and depth(sqs, returned) == (100, 0))
+    letters = [
+        each for _ in range(10) for each in sqs.receive_message(QueueUrl=returned, MaxNumberOfMessages=10)["Messages"]
+    ]
+    assert sorted(int(letter["Body"]) for letter in letters) == list(range(0, 1000, 10))
+    assert shop.metric("orders", "number_of_messages_received_total") == 1000
+    assert shop.metric("orders", "invoked_events_total") - shop.metric("orders", "failed_invoke_events_total") == 900
+
+    before = shop.get("deployment", "orders-sqs-poller")["metadata"]["uid"]
+    shop.kubectl("delete", "deployment", "orders-sqs-poller")
+    eventually(lambda: shop.get("deployment", "orders-sqs-poller")["metadata"]["uid"] != before)
+
+    shop.kubectl("delete", "queuebinding", "orders")
+    eventually(lambda: not shop.get("all,serviceaccounts", "-l", "sqsbridge.io/poller")["items"])
+
+
+def test_the_sandbox_example_needs_no_aws(open_namespace):
+    manifest = (support.ROOT / "examples/sandbox.yaml").read_text()
+    manifest = manifest.replace("sqs-bridge:0.1.0", IMAGE).replace("busybox:1.37", "localhost/busybox:test")
+    open_namespace.kubectl("apply", "-f", "-", stdin=manifest)
+    open_namespace.kubectl("wait", "--for=condition=Ready", "queuebinding/sandbox", "--timeout=2m")
+
+    endpoint = f"http://sandbox-queue.{open_namespace.name}.svc:9324"
+    sqs, url = support.sqs_client(endpoint), f"{endpoint}/000000000000/dev"
+    sqs.send_message(QueueUrl=url, MessageBody="hello")
+    eventually(lambda: depth(sqs, url) == (0, 0))
+    assert '"body":"hello"' in open_namespace.kubectl("logs", "sandbox-function")

@@ -1,0 +1,115 @@
+"""Servers and waiting, shared by the tests that use AWS's own Python libraries."""
+
+import json
+import os
+import subprocess
+import threading
+import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import boto3
+from botocore.config import Config
+
+ROOT = Path(__file__).parents[2]
+BINARY = os.environ.get("SQS_BRIDGE", ROOT / "target/debug/sqs-bridge")
+REGION = "eu-west-1"
+
+
+def eventually(check, seconds=90):
+    """Gives the first true result of `check`, which may also fail by assertion meanwhile."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            result = check()
+            assert result, f"still {result!r} after {seconds} s"
+            return result
+        except AssertionError:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(0.2)
+
+
+def sqs_client(endpoint):
+    config = Config(parameter_validation=False, retries={"total_max_attempts": 1}, proxies={})
+    keys = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}
+    return boto3.client("sqs", endpoint_url=endpoint, region_name=REGION, config=config, **keys)
+
+
+def depth(sqs, url):
+    """How many messages are visible, and how many in flight."""
+    attributes = sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["All"])["Attributes"]
+    return int(attributes["ApproximateNumberOfMessages"]), int(attributes["ApproximateNumberOfMessagesNotVisible"])
+
+
+def send_all(sqs, url, bodies):
+    bodies = list(bodies)
+    for start in range(0, len(bodies), 10):
+        entries = [{"Id": str(n), "MessageBody": str(body)} for n, body in enumerate(bodies[start : start + 10])]
+        assert not sqs.send_message_batch(QueueUrl=url, Entries=entries).get("Failed")
+
+
+@contextmanager
+def process(*command, **options):
+    with subprocess.Popen(command, text=True, **options) as child:
+        try:
+            yield child
+        finally:
+            child.kill()
+
+
+@contextmanager
+def embedded_queue(host="127.0.0.1"):
+    with process(BINARY, "dev", "--queue-only", "--listen", f"{host}:0", stdout=subprocess.PIPE) as child:
+        yield child.stdout.readline().rsplit("/", 2)[0]
+
+
+@contextmanager
+def moto(host="127.0.0.1"):
+    with process("moto_server", "--host", host, "--port", "0", stderr=subprocess.PIPE) as child:
+        line = next(line for line in child.stderr if "Running on" in line)
+        # Its log must keep draining, or it blocks.
+        threading.Thread(target=lambda: sum(1 for _ in child.stderr), daemon=True).start()
+        yield line.split()[-1]
+
+
+def function_server(handler, address):
+    """Serves a Lambda-style `handler(event)` over HTTP."""
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
+        def do_POST(self):
+            event = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            reply = json.dumps(handler(event)).encode()
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(reply)))
+            self.end_headers()
+            self.wfile.write(reply)
+
+        def log_message(self, *_):
+            pass
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 1024
+
+    return Server(address, Handler)
+
+
+@contextmanager
+def function(handler, host="127.0.0.1"):
+    with function_server(handler, (host, 0)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://{host}:{server.server_port}/"
+        server.shutdown()
+
+
+def binding(name, spec, **metadata):
+    return {
+        "apiVersion": "sqsbridge.io/v1alpha1",
+        "kind": "QueueBinding",
+        "metadata": {"name": name, **metadata},
+        "spec": spec,
+    }
