@@ -7,6 +7,7 @@ pub mod api;
 pub mod cli;
 pub mod controller;
 pub mod emulator;
+pub mod filter;
 pub mod poller;
 pub mod queue;
 pub mod target;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 pub enum Reason {
     // Nothing is wrong.
     Polling,
+    Suspended,
     Starting,
     RollingOut,
 

@@ -7,7 +7,8 @@ use http::{HeaderName, HeaderValue, Uri};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::mounts::{Kind, MountedKey};
-use super::spec::{self, QueueBindingSpec, Scheme, ServiceRef};
+use super::spec::{self, Format, QueueBindingSpec, Scheme, ServiceRef};
+use crate::filter::Filter;
 use crate::queue::{self, QueueAddress};
 
 const FRAMING_HEADERS: [&str; 7] =
@@ -32,8 +33,11 @@ pub struct Settings {
     pub queue: QueueAddress,
     pub auth: spec::Auth,
     pub target: TargetSettings,
+    pub suspend: bool,
     pub batch_size: usize,
     pub batching_window: Duration,
+    pub filters: Vec<Filter>,
+    pub unwrap_sns: bool,
     pub minimum_pollers: u32,
     pub concurrency_limit: Option<usize>,
     pub min_replicas: u32,
@@ -43,6 +47,7 @@ pub struct Settings {
 pub struct TargetSettings {
     pub destination: Destination,
     pub ca: Option<MountedKey>,
+    pub format: Format,
     pub timeout: Duration,
     pub headers: Vec<(HeaderName, HeaderText)>,
     pub report_batch_item_failures: bool,
@@ -63,7 +68,12 @@ pub enum HeaderText {
 impl Settings {
     pub fn check(spec: &QueueBindingSpec) -> Result<Self, Invalid> {
         let batching_window = duration("batchingWindow", &spec.batching_window, Duration::from_mins(5))?;
-        let batch_size = number("batchSize", spec.batch_size.unwrap_or(10), 1..=10_000)? as usize;
+        let is_single = spec.target.format == Format::Message;
+        let batch_size =
+            number("batchSize", spec.batch_size.unwrap_or(if is_single { 1 } else { 10 }), 1..=10_000)? as usize;
+        if is_single && batch_size > 1 {
+            return Err(Invalid::new("batchSize", "target.format Message sends one message a call; remove batchSize"));
+        }
         if batch_size > 10 && batching_window < Duration::from_secs(1) {
             return Err(Invalid::new("batchSize", "a batch above 10 needs a batchingWindow of 1s or more"));
         }
@@ -73,8 +83,11 @@ impl Settings {
             queue: QueueAddress::parse(&spec.queue)?,
             auth: auth(spec.auth.clone().unwrap_or_default())?,
             target: target(spec)?,
+            suspend: spec.suspend,
             batch_size,
             batching_window,
+            filters: filters(&spec.filters)?,
+            unwrap_sns: spec.unwrap_sns,
             minimum_pollers: number("scaling.minimumPollers", spec.scaling.minimum_pollers, 1..=200)?,
             concurrency_limit: limit("limits.concurrency", limits.concurrency).transpose()?,
             min_replicas: number("pods.minReplicas", spec.pods.min_replicas, 1..=100)?,
@@ -111,6 +124,17 @@ impl Settings {
         });
         credentials.chain(headers).chain(self.target.ca.clone()).collect()
     }
+}
+
+fn filters(filters: &[spec::Filter]) -> Result<Vec<Filter>, Invalid> {
+    if filters.len() > 10 {
+        return Err(Invalid::new("filters", "must have at most 10 entries; join some with $or"));
+    }
+    let parse = |(index, filter): (usize, &spec::Filter)| {
+        Filter::parse(&filter.pattern)
+            .map_err(|error| Invalid::new(format!("filters[{index}].pattern"), error.to_string()))
+    };
+    filters.iter().enumerate().map(parse).collect()
 }
 
 fn auth(auth: spec::Auth) -> Result<spec::Auth, Invalid> {
@@ -151,6 +175,7 @@ fn target(spec: &QueueBindingSpec) -> Result<TargetSettings, Invalid> {
     Ok(TargetSettings {
         destination,
         ca: ca.transpose()?,
+        format: target.format,
         timeout,
         headers: target
             .headers

@@ -46,6 +46,11 @@ const HTTP_URL: &str = r"^https?://[^/@?#\s]+([/?][^#\s]*)?$";
         "message": "a batch above 10 needs a batchingWindow of 1s or more",
     },
     {
+        "rule": "!has(self.batchSize) || self.batchSize == 1 || self.target.format == 'Lambda'",
+        "fieldPath": ".batchSize",
+        "message": "target.format Message sends one message a call; remove batchSize",
+    },
+    {
         "rule": "!has(self.limits) || !has(self.limits.concurrency) || self.pods.minReplicas == 1",
         "fieldPath": ".pods.minReplicas",
         "message": "limits are exact because one pod enforces them; remove minReplicas or the limits",
@@ -59,7 +64,11 @@ pub struct QueueBindingSpec {
     pub auth: Option<Auth>,
     /// The function to call.
     pub target: Target,
-    /// The most messages in one call, from 1 to 10000. Above 10 needs a batchingWindow. Default: 10.
+    /// Stops receiving. What is held is still delivered, and one pod stays to report the backlog.
+    #[serde(default)]
+    pub suspend: bool,
+    /// The most messages in one call, from 1 to 10000. Above 10 needs a batchingWindow.
+    /// The default is 10, or 1 with target.format Message.
     #[schemars(range(min = 1, max = 10_000))]
     pub batch_size: Option<i32>,
     /// How long a batch may wait to fill, counted from its first message. Up to 5m.
@@ -72,6 +81,14 @@ pub struct QueueBindingSpec {
     /// object that lists any failures under batchItemFailures. When false, any other body passes too.
     #[serde(default = "yes")]
     pub report_batch_item_failures: bool,
+    /// Up to 10 filters. When there are any, a message that matches none is DELETED, with no call.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 10))]
+    pub filters: Vec<Filter>,
+    /// Replaces an SNS envelope by the message and attributes inside it, before any filter.
+    /// Other messages pass untouched.
+    #[serde(default)]
+    pub unwrap_sns: bool,
     /// Capacity, in pollers. One poller is 10 concurrent calls.
     #[serde(default)]
     pub scaling: Scaling,
@@ -160,6 +177,10 @@ pub struct Target {
     pub url: Option<String>,
     /// PEM certificates to trust for HTTPS, in place of the public roots.
     pub ca_ref: Option<CaRef>,
+    /// Lambda sends Lambda's SQS event. Message sends one raw body a call, with the X-Aws-Sqsd-*
+    /// headers of an Elastic Beanstalk worker, and the reply's status alone decides.
+    #[serde(default)]
+    pub format: Format,
     /// How long one call may take, up to 11h. Messages stay hidden meanwhile.
     #[serde(default = "thirty_seconds")]
     #[schemars(regex(pattern = DURATION), length(max = 32), extend("x-kubernetes-validations" = [
@@ -170,6 +191,13 @@ pub struct Target {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 20))]
     pub headers: Vec<Header>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub enum Format {
+    #[default]
+    Lambda,
+    Message,
 }
 
 /// A port and path of a Service.
@@ -253,6 +281,14 @@ pub struct SecretKeyRef {
     /// The key that holds the value.
     #[schemars(regex(pattern = KEY), length(max = 253))]
     pub key: String,
+}
+
+/// An event filter, as in Lambda's FilterCriteria.
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+pub struct Filter {
+    /// An EventBridge pattern as JSON text, such as '{"body": {"kind": ["order"]}}'.
+    #[schemars(length(max = 4096))]
+    pub pattern: String,
 }
 
 /// Bounds on the number of pollers.

@@ -43,7 +43,7 @@ impl Fleet {
             Report { namespace: binding.namespace.clone(), name: binding.name.clone(), not_ready, ..Report::default() };
         self.pollers.push(Poller {
             queue: SqsQueue::new(&binding.settings.queue, identity).await,
-            target: HttpTarget::new(url, binding.settings.target.clone(), mounts.into()),
+            target: HttpTarget::new(url, &binding.settings, mounts.into()),
             binding,
             memory_limit,
             metrics: metrics.clone(),

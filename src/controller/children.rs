@@ -62,8 +62,8 @@ impl Children<'_> {
         if let Some(port) = self.service_port {
             metadata["annotations"][PORT_ANNOTATION] = json!(port.to_string());
         }
-        // Two pods side by side would double the limits.
-        let strategy = if self.settings.has_limits() {
+        // Two pods side by side would double the limits, and suspending must not wait for a new pod.
+        let strategy = if self.settings.has_limits() || self.settings.suspend {
             json!({"type": "Recreate"})
         } else {
             json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%", "maxUnavailable": 0}})

@@ -143,12 +143,13 @@ impl Context {
         if let Some(account) = children.service_account() {
             apply::child(&self.client, &self.caches.service_accounts, &account, &mut memo.service_account).await?;
         }
-        let replicas = settings.min_replicas;
+        let replicas = if settings.suspend { 1 } else { settings.min_replicas };
         let (desired, revision) = children.deployment(replicas);
         apply::child(&self.client, &self.caches.deployments, &desired, &mut memo.deployment).await?;
         Ok(Rollout {
             revision,
             replicas,
+            is_suspended: settings.suspend,
             service_account_name: children.service_account_name(),
             target_problem: port.err(),
             pods_refused: deployment.as_deref().and_then(status::why_no_pods),

@@ -36,6 +36,7 @@ impl PodView {
 pub struct Rollout {
     pub revision: String,
     pub replicas: u32,
+    pub is_suspended: bool,
     pub service_account_name: String,
     /// Why the target's Service cannot be called.
     pub target_problem: Option<Problem>,
@@ -129,6 +130,9 @@ fn readiness(rollout: &Rollout, pods: &[PodView]) -> (&'static str, Problem) {
     }
     let is_polling = reports().any(|report| report.not_ready.is_none());
     let is_replacing = current().count() < pods.len();
+    if is_polling && !is_replacing && rollout.is_suspended {
+        return ("True", Problem::new(Reason::Suspended, "nothing is received until spec.suspend is false"));
+    }
     if is_polling && !is_replacing {
         return ("True", Problem::new(Reason::Polling, "the queue answers and the target resolves"));
     }
@@ -177,7 +181,14 @@ mod tests {
 
     fn status_of(pods: &[PodView], previous: &QueueBindingStatus, second: i64) -> QueueBindingStatus {
         let (revision, service_account_name) = ("new".into(), "account".into());
-        let rollout = Rollout { revision, replicas: 1, service_account_name, target_problem: None, pods_refused: None };
+        let rollout = Rollout {
+            revision,
+            replicas: 1,
+            is_suspended: false,
+            service_account_name,
+            target_problem: None,
+            pods_refused: None,
+        };
         status(Some(3), Ok(&rollout), pods, previous, Timestamp::from_second(second).unwrap())
     }
 

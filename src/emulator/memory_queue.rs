@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use md5::Md5;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
@@ -14,10 +13,12 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::attributes::Attributes;
-use super::outgoing::attributes_digest;
+
 use super::store::{Store, Stored};
 use super::{ACCOUNT, Outgoing, REGION, SqsError};
-use crate::queue::{Body, EntryResult, Message, Queue, QueueError, QueueInfo, Receipt, ReceiveRequest};
+use crate::queue::{
+    Body, EntryResult, Message, Queue, QueueError, QueueInfo, Receipt, ReceiveRequest, attributes_digest, body_digest,
+};
 
 const DEDUPLICATION_WINDOW: Duration = Duration::from_mins(5);
 const MAX_STORED_BYTES: usize = 4 << 30;
@@ -109,7 +110,7 @@ impl MemoryQueue {
         let is_fifo = state.attributes.is_fifo;
         let mut sent = Sent {
             message_id: uuid::Builder::from_random_bytes(fastrand::u128(..).to_ne_bytes()).as_uuid().to_string().into(),
-            body_digest: hex::encode(Md5::digest(&outgoing.message_body)),
+            body_digest: body_digest(&outgoing.message_body),
             attributes_digest: attributes_digest(&outgoing.message_attributes),
             sequence_number: is_fifo.then(|| format!("1{:019}", state.sent)),
         };

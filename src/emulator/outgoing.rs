@@ -2,9 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use md5::{Digest, Md5};
 use serde::Deserialize;
 
 use super::SqsError;
@@ -31,7 +28,7 @@ impl Outgoing {
     /// The bytes that count against SQS's limits.
     pub fn size(&self) -> usize {
         let size =
-            |(name, attribute): (&String, &Attribute)| name.len() + attribute.data_type.len() + value(attribute).len();
+            |(name, attribute): (&String, &Attribute)| name.len() + attribute.data_type.len() + attribute.bytes().len();
         self.message_body.len() + self.message_attributes.iter().map(size).sum::<usize>()
     }
 
@@ -100,27 +97,7 @@ fn check_attribute(name: &str, attribute: &Attribute) -> Result<(), SqsError> {
     match (attribute.data_type.split('.').next(), &attribute.string_value, &attribute.binary_value) {
         (Some("String"), Some(text), None) if !text.is_empty() => check_characters(text),
         (Some("Number"), Some(text), None) if text.parse::<f64>().is_ok_and(f64::is_finite) => Ok(()),
-        (Some("Binary"), None, Some(_)) if !value(attribute).is_empty() => Ok(()),
+        (Some("Binary"), None, Some(_)) if !attribute.bytes().is_empty() => Ok(()),
         _ => invalid("An attribute needs the type String, Number or Binary, and a non-empty value of that type"),
     }
-}
-
-fn value(attribute: &Attribute) -> Vec<u8> {
-    match (&attribute.string_value, &attribute.binary_value) {
-        (Some(text), _) => text.clone().into_bytes(),
-        (None, encoded) => BASE64_STANDARD.decode(encoded.as_deref().unwrap_or_default()).unwrap_or_default(),
-    }
-}
-
-/// The digest that SDKs verify: for each attribute by name, its length-prefixed parts.
-pub(super) fn attributes_digest(attributes: &BTreeMap<String, Attribute>) -> Option<String> {
-    let prefixed = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
-    let mut digest = Md5::new();
-    for (name, attribute) in attributes {
-        digest.update(prefixed(name.as_bytes()));
-        digest.update(prefixed(attribute.data_type.as_bytes()));
-        digest.update([if attribute.string_value.is_some() { 1 } else { 2 }]);
-        digest.update(prefixed(&value(attribute)));
-    }
-    (!attributes.is_empty()).then(|| hex::encode(digest.finalize()))
 }

@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::error::in_range;
-use super::outgoing::attributes_digest;
+
 use super::{ACCOUNT, Broker, MemoryQueue, Outgoing, SqsError};
-use crate::queue::{MAX_BATCH, MAX_HIDDEN, MAX_MESSAGE_BYTES, MAX_WAIT, Message, ReceiveRequest};
+use crate::queue::{MAX_BATCH, MAX_HIDDEN, MAX_MESSAGE_BYTES, MAX_WAIT, Message, ReceiveRequest, attributes_digest};
 
 /// A largest message with every character escaped, and room for the rest.
 const MAX_REQUEST_BYTES: usize = 8 * MAX_MESSAGE_BYTES;
@@ -204,7 +204,7 @@ fn each<T, R: Serialize>(
                 successful.push(result);
             }
             Err(error) => {
-                failed.push(json!({"Id": id, "SenderFault": true, "Code": error.code(), "Message": error.message}))
+                failed.push(json!({"Id": id, "SenderFault": true, "Code": error.code(), "Message": error.message}));
             }
         }
     }

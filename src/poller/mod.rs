@@ -1,13 +1,13 @@
 //! Moves one binding's messages from a [`Queue`] to a [`Target`], and deletes those that are done.
 //!
 //! ```text
-//! receive ──▶ line ──▶ call ──▶ delete          every stage overlaps the others
+//! receive ──▶ line ──▶ call ──▶ delete          (also what a filter rejects)
 //!              ▲        ├─────▶ give back       (failed: it returns after its visibility timeout)
 //!              └────────┘ refused
 //! ```
 //!
-//! `pipeline` makes every decision, with the other modules' help. It reads no clock and does no
-//! I/O: `driver` performs its actions and brings back the results.
+//! All stages overlap. `pipeline` makes every decision, with the other modules' help. It reads no
+//! clock and does no I/O: `driver` performs its actions and brings back the results.
 
 mod backoff;
 mod breaker;
@@ -22,6 +22,7 @@ mod meter;
 mod pipeline;
 mod protocol;
 mod refusals;
+mod sns;
 
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;

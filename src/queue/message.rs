@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use md5::{Digest, Md5};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
@@ -57,6 +60,36 @@ pub struct Attribute {
     pub string_value: Option<String>,
     /// In base64.
     pub binary_value: Option<String>,
+}
+
+impl Attribute {
+    /// The value as SQS measures and digests it.
+    pub fn bytes(&self) -> Vec<u8> {
+        match (&self.string_value, &self.binary_value) {
+            (Some(text), _) => text.clone().into_bytes(),
+            (None, encoded) => BASE64_STANDARD.decode(encoded.as_deref().unwrap_or_default()).unwrap_or_default(),
+        }
+    }
+}
+
+pub fn body_digest(text: &str) -> String {
+    hex::encode(Md5::digest(text))
+}
+
+/// The digest that SDKs verify: for each attribute by name, its length-prefixed parts.
+pub fn attributes_digest(attributes: &BTreeMap<String, Attribute>) -> Option<String> {
+    if attributes.is_empty() {
+        return None;
+    }
+    let prefixed = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
+    let mut digest = Md5::new();
+    for (name, attribute) in attributes {
+        digest.update(prefixed(name.as_bytes()));
+        digest.update(prefixed(attribute.data_type.as_bytes()));
+        digest.update([if attribute.string_value.is_some() { 1 } else { 2 }]);
+        digest.update(prefixed(&attribute.bytes()));
+    }
+    Some(hex::encode(digest.finalize()))
 }
 
 /// A message body, kept as the JSON string that SQS sent, quotes and escapes included.

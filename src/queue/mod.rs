@@ -13,7 +13,7 @@ use std::time::Duration;
 pub use address::{QueueAddress, is_queue_name};
 pub use credentials::Identity;
 pub use error::{Operation, QueueError};
-pub use message::{Attribute, Body, Message};
+pub use message::{Attribute, Body, Message, attributes_digest, body_digest};
 pub use sqs::SqsQueue;
 
 /// The most messages in one receive, delete or change of visibility.

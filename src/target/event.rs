@@ -54,6 +54,11 @@ impl Record {
         self.head.len() + self.message.body.as_json().len() + BETWEEN_RECORDS.len()
     }
 
+    /// The record without its body.
+    pub fn metadata(&self) -> serde_json::Value {
+        serde_json::from_slice(&[&self.head[..], b"null}"].concat()).unwrap_or_default()
+    }
+
     /// Roughly the memory that holding this record takes: its metadata is there rendered and parsed.
     pub fn footprint(&self) -> usize {
         self.size() + self.head.len() + 1536

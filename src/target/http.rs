@@ -21,10 +21,11 @@ use tokio::sync::Semaphore;
 
 use super::reply::{bad_reply, failing, judge_body, judge_head};
 use super::tls::Trust;
-use super::{Outcome, Record, Refusal, Target, event};
+use super::{Outcome, Record, Refusal, Target, event, headers};
 use crate::api::reason::with_causes;
 use crate::api::settings::{HeaderText, TargetSettings};
-use crate::api::{Problem, Reason};
+use crate::api::spec::Format;
+use crate::api::{Problem, Reason, Settings};
 
 /// Lambda's limit on a function's response.
 const MAX_REPLY_BYTES: usize = 6_291_556;
@@ -39,10 +40,13 @@ const IDLE_CONNECTION: Duration = Duration::from_secs(1);
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
 
+type Payload = Full<SegmentedBuf<Bytes>>;
+
 pub struct HttpTarget {
     /// Absent while the binding's Service has not been found.
     url: Option<Uri>,
     settings: TargetSettings,
+    queue_name: String,
     mounts: PathBuf,
     session: Mutex<Option<Arc<Session>>>,
     large_replies: Semaphore,
@@ -51,15 +55,23 @@ pub struct HttpTarget {
 /// What calls use between one refresh and the next. Its connections end with it, so that a Service
 /// gets to spread new ones over its pods as they are now.
 struct Session {
-    client: Client<HttpsConnector<HttpConnector>, Full<SegmentedBuf<Bytes>>>,
+    client: Client<HttpsConnector<HttpConnector>, Payload>,
     headers: HeaderMap,
     trust: Trust,
     tls: ClientConfig,
 }
 
 impl HttpTarget {
-    pub fn new(url: Option<Uri>, settings: TargetSettings, mounts: PathBuf) -> Self {
-        Self { url, settings, mounts, session: Mutex::default(), large_replies: Semaphore::new(LARGE_REPLIES_AT_ONCE) }
+    pub fn new(url: Option<Uri>, settings: &Settings, mounts: PathBuf) -> Self {
+        let (queue_name, settings) = (settings.queue.name.clone(), settings.target.clone());
+        Self {
+            url,
+            settings,
+            queue_name,
+            mounts,
+            session: Mutex::default(),
+            large_replies: Semaphore::new(LARGE_REPLIES_AT_ONCE),
+        }
     }
 
     async fn read_headers(&self) -> Result<HeaderMap, Problem> {
@@ -93,6 +105,23 @@ impl HttpTarget {
             None if url.scheme() == Some(&Scheme::HTTPS) => Ok(Trust::System),
             None => Ok(Trust::Nothing),
         }
+    }
+
+    fn request(&self, url: &Uri, mut headers: HeaderMap, records: &[Arc<Record>]) -> Request<Payload> {
+        headers::add_call(&mut headers, SystemTime::now() + self.settings.timeout);
+        if let [only] = records {
+            headers::add_trace(&mut headers, &only.message);
+        }
+        let body = match (self.settings.format, records) {
+            (Format::Message, [only]) => {
+                headers::add_sqsd(&mut headers, &only.message, &self.queue_name);
+                [Bytes::from(only.message.body.text().into_owned())].into_iter().collect()
+            }
+            _ => event(records),
+        };
+        let mut request = Request::new(Full::new(body));
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (Method::POST, url.clone(), headers);
+        request
     }
 
     async fn read_body(&self, mut incoming: Incoming) -> Result<Vec<u8>, Outcome> {
@@ -141,10 +170,7 @@ impl Target for HttpTarget {
         let (Some(url), Some(session)) = (&self.url, self.session.lock().clone()) else {
             return unreachable("it is not set up yet");
         };
-        let mut request = Request::new(Full::new(event(records)));
-        *request.method_mut() = Method::POST;
-        *request.uri_mut() = url.clone();
-        *request.headers_mut() = session.headers.clone();
+        let request = self.request(url, session.headers.clone(), records);
 
         let (head, incoming) = match session.client.request(request).await {
             Ok(response) => response.into_parts(),
@@ -156,6 +182,7 @@ impl Target for HttpTarget {
         }
         let ids = records.iter().map(|record| &*record.message.message_id);
         match self.read_body(incoming).await {
+            Ok(_) if self.settings.format == Format::Message => Outcome::Answered { failed: Vec::new() },
             Ok(body) => judge_body(&head, &body, ids, self.settings.report_batch_item_failures),
             Err(outcome) => outcome,
         }

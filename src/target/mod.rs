@@ -1,6 +1,7 @@
 //! The only code that talks to functions, behind the [`Target`] trait.
 
 mod event;
+mod headers;
 mod http;
 mod reply;
 mod tls;

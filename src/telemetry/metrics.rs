@@ -9,6 +9,7 @@ const BINDING_LABELS: [&str; 3] = ["namespace", "binding", "queue"];
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DeleteReason {
     Processed,
+    Filtered,
 }
 
 #[derive(Clone)]
@@ -19,6 +20,7 @@ pub struct Metrics {
     deleted: IntCounterVec,
     invoked: IntCounterVec,
     failed: IntCounterVec,
+    filtered_out: IntCounterVec,
 }
 
 /// One binding's series, looked up once so that counting costs no hashing.
@@ -28,7 +30,9 @@ pub struct BindingMetrics {
     pub empty_receives: IntCounter,
     pub invoked: IntCounter,
     pub failed: IntCounter,
+    pub filtered_out: IntCounter,
     processed: IntCounter,
+    filtered: IntCounter,
 }
 
 impl Metrics {
@@ -47,6 +51,7 @@ impl Metrics {
             deleted: counter("number_of_messages_deleted_total", "Deletes that SQS confirmed.", &["reason"])?,
             invoked: counter("invoked_events_total", "Messages sent to the function, retries included.", &[])?,
             failed: counter("failed_invoke_events_total", "Messages that the function failed or refused.", &[])?,
+            filtered_out: counter("filtered_out_events_total", "Messages that matched no filter.", &[])?,
             registry,
         })
     }
@@ -59,7 +64,9 @@ impl Metrics {
             empty_receives: self.empty_receives.with_label_values(&labels),
             invoked: self.invoked.with_label_values(&labels),
             failed: self.failed.with_label_values(&labels),
+            filtered_out: self.filtered_out.with_label_values(&labels),
             processed: deleted("processed"),
+            filtered: deleted("filtered"),
         }
     }
 
@@ -73,6 +80,7 @@ impl BindingMetrics {
     pub fn deleted(&self, reason: DeleteReason) -> &IntCounter {
         match reason {
             DeleteReason::Processed => &self.processed,
+            DeleteReason::Filtered => &self.filtered,
         }
     }
 }

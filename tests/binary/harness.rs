@@ -118,6 +118,13 @@ impl Function {
         Self { url: format!("http://{}/", server.address), calls, server }
     }
 
+    pub fn records(&self) -> Vec<Value> {
+        let records = |(_, body): &(HeaderMap, Bytes)| {
+            serde_json::from_slice::<Value>(body).unwrap()["Records"].as_array().unwrap().clone()
+        };
+        self.calls.lock().iter().flat_map(records).collect()
+    }
+
     pub fn last_header(&self, name: &str) -> Option<String> {
         Some(String::from_utf8_lossy(self.calls.lock().last()?.0.get(name)?.as_bytes()).into())
     }

@@ -4,6 +4,8 @@
 
 mod auth;
 mod commands;
+mod filters;
+mod formats;
 mod harness;
 mod manifests;
 mod replies;

@@ -2,6 +2,7 @@
 # valid spec, top-level field by field. `invalid` is the field that Rust must name; the API server
 # must refuse the spec too, unless `beyondCel` says that only the controller can.
 - spec: {}
+- spec: {suspend: true, unwrapSns: true, filters: [{pattern: '{"body": {"a": [1]}}'}], target: {url: "http://f/", format: Message}}
 - spec: {queue: {arn: "arn:aws-cn:sqs:cn-north-1:111122223333:orders.fifo"}}
 - spec: {queue: {url: "http://localhost:4566/queue/eu-west-1/000000000000/q", region: eu-west-1, endpoint: "http://sqs:1/"}}
 - spec: {batchSize: 10000, batchingWindow: 5m, reportBatchItemFailures: false}
@@ -54,3 +55,6 @@
 - {invalid: limits.concurrency, spec: {limits: {concurrency: 0}}}
 - {invalid: pods.minReplicas, spec: {limits: {concurrency: 5}, pods: {minReplicas: 2}}}
 - {invalid: pods.image, spec: {pods: {image: mine}}}
+- {invalid: batchSize, spec: {batchSize: 2, target: {url: "http://f/", format: Message}}}
+- {invalid: "filters[1].pattern", beyondCel: true, spec: {filters: [{pattern: '{"body": ["a"]}'}, {pattern: '{"body": "a"}'}]}}
+- {invalid: "filters[0].pattern", spec: {filters: [{pattern: {body: [a]}}]}}

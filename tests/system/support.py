@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager
@@ -67,7 +68,8 @@ def embedded_queue(host="127.0.0.1"):
 
 @contextmanager
 def moto(host="127.0.0.1"):
-    with process("moto_server", "--host", host, "--port", "0", stderr=subprocess.PIPE) as child:
+    server = Path(__file__).with_name("serial_moto.py")
+    with process(sys.executable, server, "--host", host, "--port", "0", stderr=subprocess.PIPE) as child:
         line = next(line for line in child.stderr if "Running on" in line)
         # Its log must keep draining, or it blocks.
         threading.Thread(target=lambda: sum(1 for _ in child.stderr), daemon=True).start()

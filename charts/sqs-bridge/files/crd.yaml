@@ -92,7 +92,9 @@ spec:
                     type: string
                 type: object
               batchSize:
-                description: "The most messages in one call, from 1 to 10000. Above 10 needs a batchingWindow. Default: 10."
+                description: |-
+                  The most messages in one call, from 1 to 10000. Above 10 needs a batchingWindow.
+                  The default is 10, or 1 with target.format Message.
                 format: int32
                 maximum: 10000.0
                 minimum: 1.0
@@ -107,6 +109,22 @@ spec:
                 x-kubernetes-validations:
                 - message: must be 5m or less
                   rule: duration(self) <= duration('5m')
+              filters:
+                description: >-
+                  Up to 10 filters. When there are any, a message that matches none is DELETED,
+                  with no call.
+                items:
+                  description: An event filter, as in Lambda's FilterCriteria.
+                  properties:
+                    pattern:
+                      description: "An EventBridge pattern as JSON text, such as '{\"body\": {\"kind\": [\"order\"]}}'."
+                      maxLength: 4096
+                      type: string
+                  required:
+                  - pattern
+                  type: object
+                maxItems: 10
+                type: array
               limits:
                 description: >-
                   Exact ceilings on the load that the function sees. A binding with any limit
@@ -1207,6 +1225,12 @@ spec:
                     minimum: 1.0
                     type: integer
                 type: object
+              suspend:
+                default: false
+                description: >-
+                  Stops receiving. What is held is still delivered, and one pod stays to report
+                  the backlog.
+                type: boolean
               target:
                 description: The function to call.
                 properties:
@@ -1228,6 +1252,15 @@ spec:
                     required:
                     - configMapName
                     type: object
+                  format:
+                    default: Lambda
+                    description: |-
+                      Lambda sends Lambda's SQS event. Message sends one raw body a call, with the X-Aws-Sqsd-*
+                      headers of an Elastic Beanstalk worker, and the reply's status alone decides.
+                    enum:
+                    - Lambda
+                    - Message
+                    type: string
                   headers:
                     description: Headers to add to every call.
                     items:
@@ -1333,6 +1366,12 @@ spec:
                 - fieldPath: .caRef
                   message: applies only to an HTTPS target
                   rule: "!has(self.caRef) || (has(self.service) ? self.service.scheme == 'HTTPS' : has(self.url) && self.url.startsWith('https:'))"
+              unwrapSns:
+                default: false
+                description: |-
+                  Replaces an SNS envelope by the message and attributes inside it, before any filter.
+                  Other messages pass untouched.
+                type: boolean
             required:
             - queue
             - target
@@ -1341,6 +1380,9 @@ spec:
             - fieldPath: .batchSize
               message: a batch above 10 needs a batchingWindow of 1s or more
               rule: "!has(self.batchSize) || self.batchSize <= 10 || duration(self.batchingWindow) >= duration('1s')"
+            - fieldPath: .batchSize
+              message: target.format Message sends one message a call; remove batchSize
+              rule: "!has(self.batchSize) || self.batchSize == 1 || self.target.format == 'Lambda'"
             - fieldPath: .pods.minReplicas
               message: limits are exact because one pod enforces them; remove minReplicas or the limits
               rule: "!has(self.limits) || !has(self.limits.concurrency) || self.pods.minReplicas == 1"

@@ -144,19 +144,21 @@ impl Pipeline {
     pub fn report(&mut self, now: Instant) -> Report {
         self.health.forget_old_calls(now);
         let blocking: &[Part] = match self.upkeep.queue {
+            Some(_) if self.settings.suspend => &[Part::Describe],
             Some(_) => &[Part::TargetSetup, Part::Receive, Part::Delete],
             None => &[Part::Describe, Part::TargetSetup],
         };
+        let has_answered = if self.settings.suspend { self.upkeep.queue.is_some() } else { self.intake.has_answered() };
         let starting = || Problem::new(Reason::Starting, "waiting for the queue's first answer");
         Report {
             namespace: self.namespace.clone(),
             name: self.name.clone(),
-            not_ready: self.health.first(blocking).or_else(|| (!self.intake.has_answered()).then(starting)),
+            not_ready: self.health.first(blocking).or_else(|| (!has_answered).then(starting)),
             degraded: self
                 .health
                 .first(&[Part::Calls, Part::Visibility, Part::Describe])
                 .filter(|_| self.upkeep.queue.is_some()),
-            pollers: self.settings.minimum_pollers,
+            pollers: if self.settings.suspend { 0 } else { self.settings.minimum_pollers },
             backlog: self.upkeep.backlog,
             events_per_second: self.invoked.per_second(now),
             open_calls: self.open_calls,

@@ -5,19 +5,22 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::Pipeline;
-use crate::poller::Key;
+use crate::filter;
 use crate::poller::health::Part;
 use crate::poller::intake::Appetite;
 use crate::poller::ledger::{Held, Stage};
 use crate::poller::line::Entry;
 use crate::poller::protocol::Action;
+use crate::poller::{Key, sns};
 use crate::queue::{MAX_BATCH, Message, Operation, QueueError, ReceiveRequest};
 use crate::target::Record;
+use crate::telemetry::DeleteReason;
 
 impl Pipeline {
     pub(super) fn next_receive(&mut self, now: Instant) -> Option<Action> {
         let batch_size = self.settings.batch_size;
-        if self.is_draining() || !self.upkeep.allows_receiving() || self.deletes.is_backed_up(batch_size) {
+        let is_stopped = self.settings.suspend || self.is_draining();
+        if is_stopped || !self.upkeep.allows_receiving() || self.deletes.is_backed_up(batch_size) {
             return None;
         }
         let slots = self.slots(now);
@@ -74,10 +77,17 @@ impl Pipeline {
     fn admit(&mut self, message: Message, now: Instant) -> Option<Key> {
         let group = self.settings.queue.is_fifo().then(|| message.group().unwrap_or_default().into());
         let receipt = message.receipt_handle.clone();
+        let message = self.settings.unwrap_sns.then(|| sns::unwrap(&message)).flatten().unwrap_or(message);
         let record = Arc::new(Record::new(message, &self.upkeep.queue.as_ref()?.source));
+        let passes = filter::passes(&self.settings.filters, || record.message.body.text(), || record.metadata());
         let entry = Entry { size: record.size(), arrived: now, group: group.clone(), alone: false };
         let key = self.ledger.insert(Held { record, receipt, group, stage: Stage::Waiting });
-        self.line.push(key, entry);
+        if passes {
+            self.line.push(key, entry);
+        } else {
+            self.metrics.filtered_out.inc();
+            self.mark_done(key, DeleteReason::Filtered, now);
+        }
         Some(key)
     }
 }

@@ -1,0 +1,141 @@
+//! A function that answers as a script says, and remembers every call.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Buf;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use sqs_bridge::api::{Problem, Reason};
+use sqs_bridge::queue::Receipt;
+use sqs_bridge::target::{Outcome, Record, Refusal, Target, event};
+use tokio::time::{Instant, sleep};
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub at: Instant,
+    /// When the script had it end.
+    pub ended: Instant,
+    /// Each body up to its first space; the rest is padding.
+    pub names: Vec<String>,
+    pub receipts: Vec<Receipt>,
+    pub event_bytes: usize,
+    /// The calls open at its start, itself included.
+    pub open: usize,
+    /// Absent while it is open, and if the poller hung up.
+    pub outcome: Option<Outcome>,
+}
+
+impl Call {
+    pub fn has(&self, name: &str) -> bool {
+        self.names.iter().any(|each| each == name)
+    }
+
+    /// The messages that the function called done.
+    pub fn accepted(&self) -> Vec<&String> {
+        let Some(Outcome::Answered { failed }) = &self.outcome else { return Vec::new() };
+        self.names.iter().enumerate().filter(|(position, _)| !failed.contains(position)).map(|(_, name)| name).collect()
+    }
+
+    /// A reply that lists some messages as failed.
+    pub fn failing(&self, mut fails: impl FnMut(&str) -> bool) -> Outcome {
+        Outcome::Answered { failed: (0..self.names.len()).filter(|position| fails(&self.names[*position])).collect() }
+    }
+}
+
+pub fn done() -> Outcome {
+    Outcome::Answered { failed: Vec::new() }
+}
+
+pub fn error() -> Outcome {
+    Outcome::Failed(Problem::new(Reason::TargetFailing, "500"))
+}
+
+pub fn refusal(reason: Reason, retry_after: Option<Duration>) -> Outcome {
+    Outcome::Refused(Refusal { problem: Problem::new(reason, "refused"), retry_after })
+}
+
+pub fn busy() -> Outcome {
+    refusal(Reason::TargetRefusing, None)
+}
+
+type Script = Box<dyn FnMut(&Call) -> (Duration, Outcome) + Send>;
+
+struct Shared {
+    script: Script,
+    calls: Vec<Call>,
+    open: usize,
+}
+
+#[derive(Clone)]
+pub struct Function(Arc<Mutex<Shared>>);
+
+impl Function {
+    pub fn new() -> Self {
+        let script = Box::new(|_: &Call| (Duration::from_millis(20), done()));
+        Self(Arc::new(Mutex::new(Shared { script, calls: Vec::new(), open: 0 })))
+    }
+
+    /// The script gives how long a call takes, and its outcome.
+    pub fn script(&self, script: impl FnMut(&Call) -> (Duration, Outcome) + Send + 'static) {
+        self.0.lock().script = Box::new(script);
+    }
+
+    pub fn takes(&self, duration: Duration) {
+        self.script(move |_| (duration, done()));
+    }
+
+    pub fn calls(&self) -> MappedMutexGuard<'_, Vec<Call>> {
+        MutexGuard::map(self.0.lock(), |shared| &mut shared.calls)
+    }
+
+    /// Every message of every call, in order.
+    pub fn seen(&self) -> Vec<String> {
+        self.calls().iter().flat_map(|call| call.names.clone()).collect()
+    }
+
+    pub fn accepted(&self) -> Vec<String> {
+        self.calls().iter().flat_map(Call::accepted).cloned().collect()
+    }
+
+    pub fn most_open(&self) -> usize {
+        self.calls().iter().map(|call| call.open).max().unwrap_or_default()
+    }
+}
+
+struct Open<'a>(&'a Function);
+
+impl Drop for Open<'_> {
+    fn drop(&mut self) {
+        self.0.0.lock().open -= 1;
+    }
+}
+
+impl Target for Function {
+    async fn refresh(&self) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    async fn call(&self, records: &[Arc<Record>]) -> Outcome {
+        let name = |record: &Arc<Record>| record.message.body.text().split(' ').next().unwrap().to_owned();
+        let (index, (duration, outcome)) = {
+            let shared = &mut *self.0.lock();
+            shared.open += 1;
+            let call = Call {
+                at: Instant::now(),
+                ended: Instant::now(),
+                names: records.iter().map(name).collect(),
+                receipts: records.iter().map(|record| record.message.receipt_handle.clone()).collect(),
+                event_bytes: event(records).remaining(),
+                open: shared.open,
+                outcome: None,
+            };
+            let reply = (shared.script)(&call);
+            shared.calls.push(Call { ended: call.at + reply.0, ..call });
+            (shared.calls.len() - 1, reply)
+        };
+        let _open = Open(self);
+        sleep(duration).await;
+        self.calls()[index].outcome = Some(outcome.clone());
+        outcome
+    }
+}

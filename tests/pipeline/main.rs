@@ -1,0 +1,13 @@
+//! Tests of the real poller on paused time, between the embedded queue and a scripted function.
+#![allow(clippy::unwrap_used)]
+
+mod batching;
+mod fifo;
+mod function;
+mod network;
+mod outages;
+mod shutdown;
+mod simulation;
+mod sqs_faults;
+mod visibility;
+mod world;

@@ -1,0 +1,200 @@
+//! Random settings, traffic and faults from a seed, and what must hold in every case.
+//!
+//! `SEED=7` runs one seed again, and `SEEDS=10000` runs more of them.
+
+use std::collections::{HashMap, HashSet};
+use std::panic::catch_unwind;
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+use sqs_bridge::api::Reason;
+use sqs_bridge::queue::{MAX_BATCH, Operation};
+use sqs_bridge::target::MAX_EVENT_BYTES;
+use tokio::time::sleep;
+
+use crate::function::{Call, busy, error, refusal};
+use crate::network::Fault;
+use crate::world::{Pod, QueueSettings, World, millis, names, seconds};
+
+const LARGEST_BODY: usize = 20_000;
+
+#[test]
+fn every_seed_keeps_the_guarantees() {
+    let variable = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    for seed in variable("SEED").map_or(0..variable("SEEDS").unwrap_or(300), |seed| seed..seed + 1) {
+        let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+        let result = catch_unwind(|| runtime().unwrap().block_on(async { Simulation::new(seed).run().await }));
+        assert!(result.is_ok(), "seed {seed} failed; run it alone with SEED={seed}");
+    }
+}
+
+struct Simulation {
+    rng: Rng,
+    world: World,
+    spec: Value,
+    is_fifo: bool,
+    /// With no faults, only routine shutdowns happen, and so no duplicate may.
+    has_faults: bool,
+    pods: Vec<Pod>,
+    draining: Vec<Pod>,
+    /// A name is its group's letter and a rising number, with an `x` if the filter rejects it.
+    sent: Vec<String>,
+}
+
+fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
+    rng.choice(choices).unwrap().clone()
+}
+
+impl Simulation {
+    fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let (is_fifo, has_faults) = (rng.bool(), rng.u8(..4) > 0);
+        let visibility = pick(&mut rng, &[0, 2, 10, 30, 120]);
+        let max_receives = pick(&mut rng, &[None, None, Some(2), Some(5)]);
+        let mut world = World::new(&QueueSettings { fifo: is_fifo, visibility, max_receives });
+        (world.seed, world.memory_limit) = (seed, pick(&mut rng, &[2 << 20, 512 << 20]));
+        let (batch_size, window) = pick(&mut rng, &[(1, "0s"), (3, "0s"), (10, "0s"), (10, "2s"), (40, "8s")]);
+        let spec = json!({
+            "batchSize": batch_size,
+            "batchingWindow": window,
+            "target": {"timeout": "20s"},
+            "limits": {"concurrency": pick(&mut rng, &[None, Some(1), Some(4)])},
+            "filters": [{"pattern": r#"{"body": [{"anything-but": {"wildcard": "*x *"}}]}"#}],
+        });
+        let (pods, draining, sent) = Default::default();
+        Self { rng, world, spec, is_fifo, has_faults, pods, draining, sent }
+    }
+
+    async fn run(mut self) {
+        for _ in 0..self.rng.usize(1..=3) {
+            self.pods.push(self.world.start(self.spec.clone()));
+        }
+        for _ in 0..30 {
+            self.disturb();
+            sleep(millis(self.rng.u64(..4000))).await;
+            self.check_bounds();
+            self.check_nothing_is_lost();
+        }
+        self.world.network.set_faults(|_| None);
+        self.world.function.takes(millis(50));
+        self.world.empties_within(seconds(3600)).await;
+        for pod in self.pods.drain(..).chain(self.draining.drain(..)) {
+            pod.terminate().await;
+        }
+        self.check_nothing_is_lost();
+        self.check_calls();
+    }
+
+    fn disturb(&mut self) {
+        let pod = self.rng.usize(..self.pods.len());
+        match self.rng.u8(..10) {
+            0 => {
+                let old = std::mem::replace(&mut self.pods[pod], self.world.start(self.spec.clone()));
+                old.sigterm();
+                self.draining.push(old);
+            }
+            1 if self.has_faults => self.pods[pod] = self.world.start(self.spec.clone()),
+            2 if self.has_faults => self.change_sqs_faults(),
+            3 | 4 => self.change_function(),
+            _ => self.send(),
+        }
+    }
+
+    fn send(&mut self) {
+        for _ in 0..self.rng.usize(..25) {
+            let filtered = if self.rng.u8(..10) == 0 { "x" } else { "" };
+            let name = format!("{}{:04}{filtered}", self.rng.char('A'..='E'), self.sent.len());
+            let padding = if self.rng.u8(..10) == 0 { self.rng.usize(..LARGEST_BODY) } else { 1 };
+            self.world.send([format!("{name} {}", "-".repeat(padding))]);
+            self.sent.push(name);
+        }
+    }
+
+    fn change_sqs_faults(&mut self) {
+        let (mut rng, share, is_fifo) = (self.rng.fork(), pick(&mut self.rng, &[0.0, 0.1, 0.4, 1.0]), self.is_fifo);
+        self.world.network.set_faults(move |operation| {
+            let reason = pick(&mut rng, &[Reason::Throttled, Reason::QueueUnreachable, Reason::AccessDenied]);
+            let (delay, entries) = (millis(rng.u64(..8000)), rng.usize(1..=MAX_BATCH));
+            let own = if operation == Operation::Receive && !is_fifo {
+                Fault::Duplicate
+            } else {
+                Fault::FailEntries(entries)
+            };
+            let fault =
+                pick(&mut rng, &[Fault::Error(reason), Fault::Silent, Fault::LostReply, Fault::Slow(delay), own]);
+            (rng.f64() < share).then_some(fault)
+        });
+    }
+
+    fn change_function(&mut self) {
+        let (mut rng, longest) = (self.rng.fork(), pick(&mut self.rng, &[5, 200, 6000]));
+        let share = if self.has_faults { pick(&mut rng, &[0.0, 0.1, 0.5, 1.0]) } else { 0.0 };
+        self.world.function.script(move |call| {
+            let duration = millis(rng.u64(..longest));
+            match (rng.f64() < share).then(|| rng.u8(..6)) {
+                None => (duration, call.failing(|_| false)),
+                Some(0) => (duration, error()),
+                Some(1) => (seconds(60), call.failing(|_| false)),
+                Some(2) => (millis(1), busy()),
+                Some(3) => (millis(1), refusal(Reason::TargetUnreachable, Some(duration))),
+                Some(_) => (duration, call.failing(|_| rng.u8(..3) == 0)),
+            }
+        });
+    }
+
+    fn check_bounds(&mut self) {
+        self.draining.retain(Pod::is_running);
+        assert!(self.pods.iter().all(Pod::is_running), "a poller died");
+        for report in self.pods.iter().chain(&self.draining).map(Pod::report) {
+            // An open receive can bring larger messages than it was budgeted for.
+            assert!(report.held_bytes <= self.world.memory_limit / 4 + MAX_BATCH * 2 * LARGEST_BODY);
+            assert!(report.open_calls as u64 <= self.spec["limits"]["concurrency"].as_u64().unwrap_or(u64::MAX));
+        }
+    }
+
+    fn check_nothing_is_lost(&self) {
+        let safe = [names(&self.world.queue), names(&self.world.dead_letters), self.world.function.accepted()];
+        let safe: HashSet<_> = safe.iter().flatten().collect();
+        for name in self.sent.iter().filter(|name| !name.ends_with('x')) {
+            assert!(safe.contains(name), "{name} was deleted but not done");
+        }
+    }
+
+    fn check_calls(&self) {
+        let (calls, dead) = (self.world.function.calls().clone(), names(&self.world.dead_letters));
+        for call in &calls {
+            assert!(call.names.len() as u64 <= self.spec["batchSize"].as_u64().unwrap());
+            assert!(call.event_bytes <= MAX_EVENT_BYTES);
+            assert!(call.names.iter().all(|name| !name.ends_with('x')), "a filtered message was delivered");
+        }
+        if !self.has_faults {
+            let mut seen = self.world.function.seen();
+            seen.sort_by_key(|name| name[1..].to_owned());
+            let wanted: Vec<_> = self.sent.iter().filter(|name| !name.ends_with('x')).cloned().collect();
+            assert_eq!((seen, dead.len()), (wanted, 0), "routine work repeated a message");
+        }
+        if self.is_fifo {
+            check_order(&self.sent, &calls, &dead);
+        }
+    }
+}
+
+/// A message is sent only behind all that precede it in its group: each is done by then, earlier in
+/// the same call, or dead-lettered.
+fn check_order(sent: &[String], calls: &[Call], dead: &[String]) {
+    let mut done_at = HashMap::new();
+    for (call, name) in calls.iter().flat_map(|call| call.accepted().into_iter().map(move |name| (call, name))) {
+        done_at.entry(name).and_modify(|time| *time = call.ended.min(*time)).or_insert(call.ended);
+    }
+    for call in calls {
+        for (position, name) in call.names.iter().enumerate() {
+            let precedes = |other: &&String| other[..1] == name[..1] && *other < name && !other.ends_with('x');
+            for earlier in sent.iter().filter(precedes) {
+                let is_done = done_at.get(earlier).is_some_and(|time| *time <= call.at);
+                let may_pass = is_done || call.names[..position].contains(earlier) || dead.contains(earlier);
+                let history = || calls.iter().filter(|call| call.has(name) || call.has(earlier)).collect::<Vec<_>>();
+                assert!(may_pass, "{name} overtook {earlier}: {:?}", history());
+            }
+        }
+    }
+}
