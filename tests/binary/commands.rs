@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::routing::post;
 use serde_json::json;
+use sqs_bridge::emulator::Outgoing;
 use tokio::sync::Semaphore;
 
 use crate::harness::{Bridge, Function, Sqs, bodies, eventually, output, serve};
@@ -52,4 +53,18 @@ async fn sigterm_lets_an_open_call_finish_and_deletes_its_messages() {
     gate.add_permits(1);
     assert!(bridge.exit_status().await.success());
     assert_eq!((bodies(&queue), queue.counts()), (vec!["c".into()], [1, 0, 0]));
+}
+
+#[tokio::test]
+async fn sigkill_during_a_call_loses_nothing() {
+    let sqs = Sqs::start().await;
+    let function = serve(Router::new().route("/", post(std::future::pending::<()>))).await;
+    let queue = sqs.broker.create("kill", &[("VisibilityTimeout", "5")]).unwrap();
+    queue.send(Outgoing::new("a")).unwrap();
+    // With its one slot taken, it has no long poll open that could take the message once more.
+    let spec = json!({"target": {"url": format!("http://{}/", function.address)}, "limits": {"concurrency": 1}});
+    let mut bridge = Bridge::run(&[sqs.binding("kill", spec)]).await;
+    eventually("a call is open", async || bridge.report("kill").await.open_calls == 1).await;
+    bridge.child.kill().await.unwrap();
+    eventually("the message is back", async || queue.counts() == [1, 0, 0]).await;
 }

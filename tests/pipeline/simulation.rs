@@ -16,7 +16,7 @@ use crate::function::{Call, busy, error, refusal};
 use crate::network::Fault;
 use crate::world::{Pod, QueueSettings, World, millis, names, seconds};
 
-const LARGEST_BODY: usize = 20_000;
+const LARGEST_BODY: usize = 2000;
 
 #[test]
 fn every_seed_keeps_the_guarantees() {
@@ -52,7 +52,7 @@ impl Simulation {
         let visibility = pick(&mut rng, &[0, 2, 10, 30, 120]);
         let max_receives = pick(&mut rng, &[None, None, Some(2), Some(5)]);
         let mut world = World::new(&QueueSettings { fifo: is_fifo, visibility, max_receives });
-        (world.seed, world.memory_limit) = (seed, pick(&mut rng, &[2 << 20, 512 << 20]));
+        (world.seed, world.memory_limit) = (seed, pick(&mut rng, &[128 << 10, 512 << 20]));
         let (batch_size, window) = pick(&mut rng, &[(1, "0s"), (3, "0s"), (10, "0s"), (10, "2s"), (40, "8s")]);
         let spec = json!({
             "batchSize": batch_size,
@@ -147,7 +147,7 @@ impl Simulation {
         assert!(self.pods.iter().all(Pod::is_running), "a poller died");
         for report in self.pods.iter().chain(&self.draining).map(Pod::report) {
             // An open receive can bring larger messages than it was budgeted for.
-            assert!(report.held_bytes <= self.world.memory_limit / 4 + MAX_BATCH * 2 * LARGEST_BODY);
+            assert!(report.held_bytes <= self.world.memory_limit / 4 + MAX_BATCH * (LARGEST_BODY + 4096));
             assert!(report.open_calls as u64 <= self.spec["limits"]["concurrency"].as_u64().unwrap_or(u64::MAX));
         }
     }

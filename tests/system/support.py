@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -115,3 +116,44 @@ def binding(name, spec, **metadata):
         "metadata": {"name": name, **metadata},
         "spec": spec,
     }
+
+
+def queue_with_dead_letters(sqs, name, max_receives, **attributes):
+    """The URLs of a new queue and of its dead-letter queue."""
+    dead = sqs.create_queue(QueueName=f"{name}-dead")["QueueUrl"]
+    arn = sqs.get_queue_attributes(QueueUrl=dead, AttributeNames=["QueueArn"])["Attributes"]["QueueArn"]
+    attributes["RedrivePolicy"] = json.dumps({"deadLetterTargetArn": arn, "maxReceiveCount": max_receives})
+    return sqs.create_queue(QueueName=name, Attributes=attributes)["QueueUrl"], dead
+
+
+@contextmanager
+def load(sqs, url, per_second, padding=0):
+    """Sends rising numbers at a steady rate. Gives the list of those sent."""
+    sent, stop, start = [], threading.Event(), time.monotonic()
+
+    def send():
+        while not stop.wait(max(0, start + len(sent) / per_second - time.monotonic())):
+            numbers = range(len(sent), len(sent) + 10)
+            send_all(sqs, url, (f"{number}{' ' * padding}" for number in numbers))
+            sent.extend(numbers)
+
+    with ThreadPoolExecutor(1) as pool:
+        sender = pool.submit(send)
+        try:
+            yield sent
+        finally:
+            stop.set()
+        sender.result()
+
+
+@contextmanager
+def recording_function(host, seconds):
+    """A function that takes this long. Gives its URL, and the list of the numbers that it has had."""
+    seen = []
+
+    def handler(event):
+        seen.extend(int(record["body"]) for record in event["Records"])
+        time.sleep(seconds)
+
+    with function(handler, host) as url:
+        yield url, seen

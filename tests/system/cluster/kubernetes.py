@@ -67,7 +67,7 @@ class Namespace:
 
     def metric(self, binding, name):
         lines = [line for pod in self.pollers(binding) for line in fetch(pod, "/metrics").splitlines()]
-        return sum(float(line.split()[-1]) for line in lines if line.startswith(f"sqs_bridge_{name}{{"))
+        return sum(float(line.split()[-1]) for line in lines if line.startswith((f"sqs_bridge_{name}{{", f"{name} ")))
 
 
 def fetch(pod, path):

@@ -1,6 +1,5 @@
 """The README and the examples, followed as written."""
 
-import json
 import re
 import sys
 from pathlib import Path
@@ -28,14 +27,8 @@ def python_pod(name, script):
 
 def test_the_readme_binding_deletes_exactly_what_succeeded(open_namespace, moto):
     shop, sqs = open_namespace, support.sqs_client(moto)
-    # The queue moves a message here when it comes back, which shows that it did and keeps the counts still.
-    returned = sqs.create_queue(QueueName="returned")["QueueUrl"]
-    arn = sqs.get_queue_attributes(QueueUrl=returned, AttributeNames=["QueueArn"])["Attributes"]["QueueArn"]
-    attributes = {
-        "VisibilityTimeout": "30",
-        "RedrivePolicy": json.dumps({"deadLetterTargetArn": arn, "maxReceiveCount": 1}),
-    }
-    url = sqs.create_queue(QueueName="orders", Attributes=attributes)["QueueUrl"]
+    # The queue moves a message on when it comes back, which shows that it did and keeps the counts still.
+    url, returned = support.queue_with_dead_letters(sqs, "orders", 1, VisibilityTimeout="30")
     shop.apply(
         python_pod("orders", Path(__file__).with_name("powertools_handler.py")),
         service("orders", selector={"app": "orders"}, ports=[{"port": 80, "targetPort": "http"}]),
