@@ -28,6 +28,9 @@ spec:
     - jsonPath: .status.eventsPerSecond
       name: Rate
       type: integer
+    - jsonPath: .status.limitedBy
+      name: Limited By
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -133,6 +136,20 @@ spec:
                 properties:
                   concurrency:
                     description: The most calls open at once. Lambda calls this maximum concurrency.
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  concurrencyPerEndpoint:
+                    description: >-
+                      The most calls open at once on each pod of the target. A target.url is one
+                      endpoint.
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  messagesPerSecond:
+                    description: The most messages sent in any one second, retries included.
                     format: int32
                     minimum: 1.0
                     nullable: true
@@ -1214,17 +1231,39 @@ spec:
                 type: boolean
               scaling:
                 default:
+                  maximumPollers: 200
                   minimumPollers: 2
+                  pollersPerPod: 50
                 description: Capacity, in pollers. One poller is 10 concurrent calls.
                 properties:
+                  maximumPollers:
+                    default: 200
+                    description: The most pollers over all pods, up to 10000.
+                    format: int32
+                    maximum: 10000.0
+                    minimum: 1.0
+                    type: integer
                   minimumPollers:
                     default: 2
-                    description: Pollers held ready, from 1 to 200.
+                    description: >-
+                      Pollers held ready, from 1 to 200. Above 2, calls also ramp up to them without
+                      waiting for replies.
                     format: int32
                     maximum: 200.0
                     minimum: 1.0
                     type: integer
+                  pollersPerPod:
+                    default: 50
+                    description: The most pollers in one pod, up to 10000. More demand adds pods.
+                    format: int32
+                    maximum: 10000.0
+                    minimum: 1.0
+                    type: integer
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .maximumPollers
+                  message: must not be less than minimumPollers
+                  rule: self.maximumPollers >= self.minimumPollers
               suspend:
                 default: false
                 description: >-
@@ -1312,6 +1351,16 @@ spec:
                         rule: "!(self.name.lowerAscii() in ['connection', 'content-length', 'expect', 'te', 'trailer', 'transfer-encoding', 'upgrade'])"
                     maxItems: 20
                     type: array
+                  routing:
+                    description: |-
+                      Service calls the Service's own address. Pods calls the least busy of its ready endpoints.
+                      The default is Service, or Pods with limits.concurrencyPerEndpoint.
+                    enum:
+                    - Service
+                    - Pods
+                    - null
+                    nullable: true
+                    type: string
                   service:
                     description: A Service in the binding's namespace.
                     nullable: true
@@ -1363,6 +1412,9 @@ spec:
                 x-kubernetes-validations:
                 - message: set exactly one of service and url
                   rule: has(self.service) != has(self.url)
+                - fieldPath: .routing
+                  message: Pods needs target.service
+                  rule: has(self.service) || !has(self.routing) || self.routing == 'Service'
                 - fieldPath: .caRef
                   message: applies only to an HTTPS target
                   rule: "!has(self.caRef) || (has(self.service) ? self.service.scheme == 'HTTPS' : has(self.url) && self.url.startsWith('https:'))"
@@ -1385,7 +1437,16 @@ spec:
               rule: "!has(self.batchSize) || self.batchSize == 1 || self.target.format == 'Lambda'"
             - fieldPath: .pods.minReplicas
               message: limits are exact because one pod enforces them; remove minReplicas or the limits
-              rule: "!has(self.limits) || !has(self.limits.concurrency) || self.pods.minReplicas == 1"
+              rule: >-
+                self.pods.minReplicas == 1 || !has(self.limits) ||
+                !(has(self.limits.concurrency) || has(self.limits.concurrencyPerEndpoint) ||
+                has(self.limits.messagesPerSecond))
+            - fieldPath: .pods.minReplicas
+              message: every pod has a poller; lower it, or raise scaling.maximumPollers
+              rule: self.pods.minReplicas <= self.scaling.maximumPollers
+            - fieldPath: .limits.concurrencyPerEndpoint
+              message: a ClusterIP hides its endpoints; set target.routing to Pods
+              rule: "!has(self.limits) || !has(self.limits.concurrencyPerEndpoint) || !has(self.target.service) || !has(self.target.routing) || self.target.routing == 'Pods'"
           status:
             default:
               observedGeneration: -1
@@ -1455,6 +1516,18 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              limitedBy:
+                description: "What holds throughput back now, if anything: Pollers, Target, Limits, FifoGroups, Memory or Sqs."
+                enum:
+                - Sqs
+                - Target
+                - Limits
+                - FifoGroups
+                - Memory
+                - Pollers
+                - null
+                nullable: true
+                type: string
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64

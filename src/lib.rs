@@ -10,5 +10,6 @@ pub mod emulator;
 pub mod filter;
 pub mod poller;
 pub mod queue;
+pub mod scaling;
 pub mod target;
 pub mod telemetry;

@@ -17,7 +17,14 @@ pub struct Assignment {
     pub name: String,
     pub spec: QueueBindingSpec,
     /// The port behind `spec.target.service`; absent until the controller has found it.
-    pub service_port: Option<u16>,
+    pub service_port: Option<ServicePort>,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct ServicePort {
+    pub number: u16,
+    /// How EndpointSlices know the port. It is empty if the port has no name.
+    pub name: String,
 }
 
 impl Assignment {

@@ -9,6 +9,7 @@ pub enum Reason {
     // Nothing is wrong.
     Polling,
     Suspended,
+    NoEndpoints,
     Starting,
     RollingOut,
 
@@ -20,6 +21,7 @@ pub enum Reason {
     PodsUnreadable,
     ServiceNotFound,
     PortNotFound,
+    EndpointsUnreadable,
     SecretUnusable,
     CaUnusable,
 

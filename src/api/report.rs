@@ -1,5 +1,6 @@
 //! What a poller process serves at `/status`, and the controller reads.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Problem;
@@ -23,10 +24,36 @@ pub struct Report {
     /// What is failing although messages may flow.
     pub degraded: Option<Problem>,
     pub pollers: u32,
+    pub demand: Demand,
+    pub limited_by: Option<LimitedBy>,
     /// Absent when the last reading failed.
     pub backlog: Option<u64>,
     pub events_per_second: f64,
     pub open_calls: usize,
     pub held_messages: usize,
     pub held_bytes: usize,
+}
+
+/// The pollers that a pod could use.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct Demand {
+    /// For its own part of the traffic.
+    pub own: f64,
+    /// For the queue's backlog, which every pod sees.
+    pub backlog: f64,
+}
+
+// What holds throughput back. Doc comments here would become part of the CRD's schema.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, Ord, PartialEq, PartialOrd, Serialize)]
+pub enum LimitedBy {
+    Sqs,
+    Target,
+    Limits,
+    FifoGroups,
+    Memory,
+    Pollers,
+}
+
+impl LimitedBy {
+    pub const ALL: [Self; 6] = [Self::Sqs, Self::Target, Self::Limits, Self::FifoGroups, Self::Memory, Self::Pollers];
 }

@@ -35,6 +35,7 @@ const HTTP_URL: &str = r"^https?://[^/@?#\s]+([/?][^#\s]*)?$";
     printcolumn = r#"{"name":"Pollers","type":"integer","jsonPath":".status.pollers"}"#,
     printcolumn = r#"{"name":"Backlog","type":"integer","jsonPath":".status.backlog"}"#,
     printcolumn = r#"{"name":"Rate","type":"integer","jsonPath":".status.eventsPerSecond"}"#,
+    printcolumn = r#"{"name":"Limited By","type":"string","jsonPath":".status.limitedBy"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
 )]
@@ -51,9 +52,19 @@ const HTTP_URL: &str = r"^https?://[^/@?#\s]+([/?][^#\s]*)?$";
         "message": "target.format Message sends one message a call; remove batchSize",
     },
     {
-        "rule": "!has(self.limits) || !has(self.limits.concurrency) || self.pods.minReplicas == 1",
+        "rule": "self.pods.minReplicas == 1 || !has(self.limits) || !(has(self.limits.concurrency) || has(self.limits.concurrencyPerEndpoint) || has(self.limits.messagesPerSecond))",
         "fieldPath": ".pods.minReplicas",
         "message": "limits are exact because one pod enforces them; remove minReplicas or the limits",
+    },
+    {
+        "rule": "self.pods.minReplicas <= self.scaling.maximumPollers",
+        "fieldPath": ".pods.minReplicas",
+        "message": "every pod has a poller; lower it, or raise scaling.maximumPollers",
+    },
+    {
+        "rule": "!has(self.limits) || !has(self.limits.concurrencyPerEndpoint) || !has(self.target.service) || !has(self.target.routing) || self.target.routing == 'Pods'",
+        "fieldPath": ".limits.concurrencyPerEndpoint",
+        "message": "a ClusterIP hides its endpoints; set target.routing to Pods",
     },
 ]))]
 pub struct QueueBindingSpec {
@@ -164,6 +175,11 @@ pub struct AssumeRole {
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "has(self.service) != has(self.url)", "message": "set exactly one of service and url"},
     {
+        "rule": "has(self.service) || !has(self.routing) || self.routing == 'Service'",
+        "fieldPath": ".routing",
+        "message": "Pods needs target.service",
+    },
+    {
         "rule": "!has(self.caRef) || (has(self.service) ? self.service.scheme == 'HTTPS' : has(self.url) && self.url.startsWith('https:'))",
         "fieldPath": ".caRef",
         "message": "applies only to an HTTPS target",
@@ -177,6 +193,9 @@ pub struct Target {
     pub url: Option<String>,
     /// PEM certificates to trust for HTTPS, in place of the public roots.
     pub ca_ref: Option<CaRef>,
+    /// Service calls the Service's own address. Pods calls the least busy of its ready endpoints.
+    /// The default is Service, or Pods with limits.concurrencyPerEndpoint.
+    pub routing: Option<Routing>,
     /// Lambda sends Lambda's SQS event. Message sends one raw body a call, with the X-Aws-Sqsd-*
     /// headers of an Elastic Beanstalk worker, and the reply's status alone decides.
     #[serde(default)]
@@ -198,6 +217,12 @@ pub enum Format {
     #[default]
     Lambda,
     Message,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub enum Routing {
+    Service,
+    Pods,
 }
 
 /// A port and path of a Service.
@@ -294,15 +319,28 @@ pub struct Filter {
 /// Bounds on the number of pollers.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema, Serialize)]
 #[serde(default, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "self.maximumPollers >= self.minimumPollers",
+        "fieldPath": ".maximumPollers",
+        "message": "must not be less than minimumPollers",
+    },
+]))]
 pub struct Scaling {
-    /// Pollers held ready, from 1 to 200.
+    /// Pollers held ready, from 1 to 200. Above 2, calls also ramp up to them without waiting for replies.
     #[schemars(range(min = 1, max = 200))]
     pub minimum_pollers: i32,
+    /// The most pollers over all pods, up to 10000.
+    #[schemars(range(min = 1, max = 10_000))]
+    pub maximum_pollers: i32,
+    /// The most pollers in one pod, up to 10000. More demand adds pods.
+    #[schemars(range(min = 1, max = 10_000))]
+    pub pollers_per_pod: i32,
 }
 
 impl Default for Scaling {
     fn default() -> Self {
-        Self { minimum_pollers: 2 }
+        Self { minimum_pollers: 2, maximum_pollers: 200, pollers_per_pod: 50 }
     }
 }
 
@@ -314,6 +352,12 @@ pub struct Limits {
     /// The most calls open at once. Lambda calls this maximum concurrency.
     #[schemars(range(min = 1))]
     pub concurrency: Option<i32>,
+    /// The most calls open at once on each pod of the target. A target.url is one endpoint.
+    #[schemars(range(min = 1))]
+    pub concurrency_per_endpoint: Option<i32>,
+    /// The most messages sent in any one second, retries included.
+    #[schemars(range(min = 1))]
+    pub messages_per_second: Option<i32>,
 }
 
 /// Settings of the poller pods.

@@ -5,6 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use super::report::LimitedBy;
+
 /// What the controller and the pollers last saw.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -27,4 +29,6 @@ pub struct QueueBindingStatus {
     pub backlog: Option<i64>,
     /// Messages sent to the function each second.
     pub events_per_second: Option<i64>,
+    /// What holds throughput back now, if anything: Pollers, Target, Limits, FifoGroups, Memory or Sqs.
+    pub limited_by: Option<LimitedBy>,
 }

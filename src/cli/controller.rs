@@ -21,6 +21,9 @@ pub struct Args {
     /// Environment variables for every poller, as a JSON list in the form that a container takes
     #[arg(long, default_value = "[]", value_name = "JSON")]
     poller_env: String,
+    /// The ClusterRole that lets the pollers of `routing: Pods` read EndpointSlices
+    #[arg(long, default_value = "sqs-bridge-endpoints", value_name = "NAME")]
+    endpoints_role: String,
     /// Let a poller with no identity of its own use its node's IAM role
     #[arg(long)]
     allow_node_role: bool,
@@ -34,6 +37,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         image: args.poller_image,
         image_pull_policy: args.poller_image_pull_policy,
         allow_node_role: args.allow_node_role,
+        endpoints_role: args.endpoints_role,
         env: serde_json::from_str(&args.poller_env)
             .context(r#"--poller-env must look like [{"name": "A", "value": "b"}]"#)?,
     };

@@ -117,7 +117,8 @@ impl Sandbox {
         (settings.queue.endpoint, settings.queue.region) = (Some(self.endpoint()), REGION.into());
         settings.auth = Default::default();
         let url = run::local_url(file, &binding, mounts.is_some())?;
-        Ok(self.fleet.add(binding, Some(url), &Identity::Dummy, mounts.unwrap_or(file), DEFAULT_MEMORY_LIMIT).await)
+        let (share, mounts) = (binding.settings.capacity.pollers, mounts.unwrap_or(file));
+        self.fleet.add(binding, Some(url.into()), &Identity::Dummy, mounts, share, DEFAULT_MEMORY_LIMIT).await
     }
 
     pub async fn run(self, admin_address: Option<SocketAddr>, stop: &CancellationToken) -> anyhow::Result<()> {

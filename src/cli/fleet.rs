@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 use std::path::Path;
 
-use http::Uri;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -14,7 +13,8 @@ use crate::api::report::Report;
 use crate::api::{Problem, Reason};
 use crate::poller::Poller;
 use crate::queue::{Identity, SqsQueue};
-use crate::target::HttpTarget;
+use crate::scaling::Share;
+use crate::target::{HttpTarget, Route};
 use crate::telemetry::admin::{self, Server};
 use crate::telemetry::{BindingMetrics, Metrics};
 
@@ -28,29 +28,31 @@ impl Fleet {
         Ok(Self { metrics: Metrics::new()?, pollers: Vec::new() })
     }
 
-    /// Makes no call yet. With no `url`, the poller reports on the queue but receives nothing.
+    /// Makes no call yet. With no `route`, the poller reports on the queue but receives nothing.
     pub async fn add(
         &mut self,
         binding: Binding,
-        url: Option<Uri>,
+        route: Option<Route>,
         identity: &Identity,
         mounts: &Path,
+        share: Share,
         memory_limit: usize,
-    ) -> BindingMetrics {
-        let metrics = self.metrics.of(&binding);
+    ) -> anyhow::Result<BindingMetrics> {
+        let metrics = BindingMetrics::new(&self.metrics, &binding)?;
         let not_ready = Some(Problem::new(Reason::Starting, "the poller is starting"));
         let report =
             Report { namespace: binding.namespace.clone(), name: binding.name.clone(), not_ready, ..Report::default() };
         self.pollers.push(Poller {
             queue: SqsQueue::new(&binding.settings.queue, identity).await,
-            target: HttpTarget::new(url, &binding.settings, mounts.into()),
+            target: HttpTarget::new(route, &binding.settings, mounts.into()),
             binding,
+            share,
             memory_limit,
             metrics: metrics.clone(),
             reports: watch::Sender::new(report),
             seed: fastrand::u64(..),
         });
-        metrics
+        Ok(metrics)
     }
 
     /// Runs until `stop` is cancelled and every poller has drained.

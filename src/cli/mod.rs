@@ -5,6 +5,7 @@ mod crd;
 mod demo;
 mod dev;
 mod fleet;
+mod plan;
 mod poller;
 mod run;
 mod signals;
@@ -43,6 +44,8 @@ enum Command {
     Dev(dev::Args),
     /// Run the bindings of a manifest in this process, with no cluster
     Run(run::Args),
+    /// Work out how many pollers a load needs
+    Plan(plan::Args),
     /// Print the QueueBinding CustomResourceDefinition
     Crd,
     /// Run the controller, as the Helm chart does
@@ -51,12 +54,19 @@ enum Command {
     Poller(poller::Args),
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Output {
+    Text,
+    Json,
+}
+
 impl Cli {
     pub async fn run(self) -> anyhow::Result<()> {
         logs::init(self.log_format, &self.log_level).context("--log-level is not a filter; try `info` or `debug`")?;
         match self.command {
             Command::Dev(args) => dev::run(args).await,
             Command::Run(args) => run::run(args).await,
+            Command::Plan(args) => plan::run(&args),
             Command::Crd => crd::run(),
             Command::Controller(args) => controller::run(args).await,
             Command::Poller(args) => poller::run(args).await,

@@ -8,13 +8,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::fleet::Fleet;
 use super::signals;
-use crate::api::assignment::{self, Assignment, DEFAULT_MEMORY_LIMIT};
+use crate::api::assignment::{self, Assignment, DEFAULT_MEMORY_LIMIT, ServicePort};
 use crate::api::manifest::Binding;
 use crate::api::report::ADMIN_PORT;
 use crate::api::settings::Destination;
-use crate::api::spec::Scheme;
+use crate::api::spec::{Routing, Scheme};
 use crate::api::{Settings, mounts};
 use crate::queue::Identity;
+use crate::target::{Endpoints, Route};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,20 +31,31 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let Assignment { namespace, name, spec, service_port } = serde_json::from_str(&args.assignment)
         .context("the assignment is not the controller's; use `run` for a manifest")?;
     let settings = Settings::check(&spec)?;
-    let url = match (&settings.target.destination, service_port) {
-        (Destination::Url(url), _) => Some(url.clone()),
-        (Destination::Service(service), Some(port)) => {
-            let scheme = if service.scheme == Scheme::Https { "https" } else { "http" };
-            Some(format!("{scheme}://{}.{namespace}.svc:{port}{}", service.name, service.path).parse()?)
-        }
-        (Destination::Service(_), None) => None,
-    };
+    let route = route(&namespace, &settings, service_port)?;
+    let share = settings.capacity.shares.each;
     let mounts = Path::new(mounts::POD_ROOT);
     let identity = Identity::Binding { auth: settings.auth.clone(), mounts: mounts.into() };
     let mut fleet = Fleet::new()?;
-    fleet.add(Binding { namespace, name, settings }, url, &identity, mounts, args.memory_limit).await;
+    fleet.add(Binding { namespace, name, settings }, route, &identity, mounts, share, args.memory_limit).await?;
     let stop = CancellationToken::new();
     signals::supervise(&stop, fleet.run(Some(pod_admin_address()), &stop)).await
+}
+
+fn route(namespace: &str, settings: &Settings, port: Option<ServicePort>) -> anyhow::Result<Option<Route>> {
+    let (service, port) = match (&settings.target.destination, port) {
+        (Destination::Url(url), _) => return Ok(Some(url.clone().into())),
+        (Destination::Service(_), None) => return Ok(None),
+        (Destination::Service(service), Some(port)) => (service, port),
+    };
+    let scheme = if service.scheme == Scheme::Https { "https" } else { "http" };
+    let url = format!("{scheme}://{}.{namespace}.svc:{}{}", service.name, port.number, service.path).parse()?;
+    if settings.target.routing == Routing::Service {
+        return Ok(Some(Route { url, endpoints: None }));
+    }
+    let config = kube::Config::incluster().context("routing: Pods needs the pod's ServiceAccount token")?;
+    let calls_each = settings.capacity.limits.concurrency_per_endpoint;
+    let endpoints = Endpoints::watch(config.try_into()?, namespace, &service.name, port.name, calls_each);
+    Ok(Some(Route { url, endpoints: Some(endpoints) }))
 }
 
 /// Every address of the pod. An IPv6 socket takes IPv4 too, but some nodes have IPv6 turned off.

@@ -33,7 +33,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     for binding in manifest::read(&args.file)? {
         let url = local_url(&args.file, &binding, args.mounts.is_some())?;
         let identity = Identity::Binding { auth: binding.settings.auth.clone(), mounts: mounts.clone() };
-        fleet.add(binding, Some(url), &identity, &mounts, DEFAULT_MEMORY_LIMIT).await;
+        let share = binding.settings.capacity.pollers;
+        fleet.add(binding, Some(url.into()), &identity, &mounts, share, DEFAULT_MEMORY_LIMIT).await?;
     }
     let stop = CancellationToken::new();
     signals::supervise(&stop, fleet.run(Some(args.admin_addr), &stop)).await

@@ -6,6 +6,8 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Pod, Service, ServiceAccount};
+use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
+use k8s_openapi::api::rbac::v1::RoleBinding;
 use kube::core::DeserializeGuard;
 use kube::runtime::reflector::store::Writer;
 use kube::runtime::reflector::{self, ObjectRef, Store};
@@ -16,6 +18,7 @@ use tracing::warn;
 
 use super::names::{BINDING_ANNOTATION, POLLER_LABEL};
 use crate::api::QueueBinding;
+use crate::target::Endpoints;
 
 /// Guarded, so that one binding that does not parse cannot break the watch for all.
 pub type Watched = DeserializeGuard<QueueBinding>;
@@ -26,6 +29,8 @@ pub struct Caches {
     pub service_accounts: Store<ServiceAccount>,
     pub pods: Store<Pod>,
     pub services: Store<Service>,
+    pub slices: Store<EndpointSlice>,
+    pub role_bindings: Store<RoleBinding>,
 }
 
 impl Caches {
@@ -39,19 +44,35 @@ impl Caches {
         let (services, changed_services) = cache(client, &watcher::Config::default(), |service: &mut Service| {
             (service.metadata.annotations, service.metadata.labels, service.status) = (None, None, None);
         });
+        let (role_bindings, changed_role_bindings) = cache(client, &ours, |_: &mut RoleBinding| ());
+        let (slices, changed_slices) = cache(client, &watcher::Config::default(), trim_slice);
+        let callers = move |namespace: Option<String>, service: Option<&String>| {
+            stream::iter(callers_of(&namespace, service, &bindings))
+        };
+        let callers_of_slice = callers.clone();
         let changes = stream::select_all([
             changed_deployments.flat_map(|child| stream::iter(binding_of(&child))).boxed(),
             changed_accounts.flat_map(|child| stream::iter(binding_of(&child))).boxed(),
             changed_pods.flat_map(|pod| stream::iter(binding_of(&pod))).boxed(),
-            changed_services.flat_map(move |service| stream::iter(callers_of(&service, &bindings))).boxed(),
+            changed_role_bindings.flat_map(|child| stream::iter(binding_of(&child))).boxed(),
+            changed_services
+                .flat_map(move |service| callers(service.namespace(), service.metadata.name.as_ref()))
+                .boxed(),
+            changed_slices
+                .flat_map(move |slice| {
+                    callers_of_slice(slice.namespace(), slice.labels().get(Endpoints::SERVICE_LABEL))
+                })
+                .boxed(),
         ]);
-        (Self { deployments, service_accounts, pods, services }, changes.boxed())
+        (Self { deployments, service_accounts, pods, services, slices, role_bindings }, changes.boxed())
     }
 
     pub async fn ready(&self) -> anyhow::Result<()> {
         self.deployments.wait_until_ready().await?;
         self.service_accounts.wait_until_ready().await?;
         self.pods.wait_until_ready().await?;
+        self.slices.wait_until_ready().await?;
+        self.role_bindings.wait_until_ready().await?;
         Ok(self.services.wait_until_ready().await?)
     }
 }
@@ -67,10 +88,17 @@ pub fn binding_of(child: &impl ResourceExt) -> Option<BindingRef> {
     Some(ObjectRef::new(child.annotations().get(BINDING_ANNOTATION)?).within(&child.namespace()?))
 }
 
-fn callers_of(service: &Service, bindings: &Store<Watched>) -> Vec<BindingRef> {
+/// All that matters of a slice is its Service, and whether any of its endpoints is ready.
+fn trim_slice(slice: &mut EndpointSlice) {
+    slice.endpoints = slice.endpoints.iter().any(Endpoints::is_ready).then(Endpoint::default).into_iter().collect();
+    slice.labels_mut().retain(|label, _| label == Endpoints::SERVICE_LABEL);
+    (slice.metadata.annotations, slice.metadata.owner_references, slice.ports) = (None, None, None);
+}
+
+fn callers_of(namespace: &Option<String>, service: Option<&String>, bindings: &Store<Watched>) -> Vec<BindingRef> {
     let calls_it = |binding: &QueueBinding| {
         let name = binding.spec.target.service.as_ref().map(|service| &service.name);
-        binding.metadata.namespace == service.metadata.namespace && name == service.metadata.name.as_ref()
+        binding.metadata.namespace == *namespace && name.is_some() && name == service
     };
     let callers = bindings.state().into_iter().filter(|binding| binding.0.as_ref().is_ok_and(calls_it));
     callers.map(|binding| ObjectRef::from_obj(&*binding)).collect()

@@ -11,10 +11,10 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use super::names::{self, BINDING_ANNOTATION, MANAGER, POLLER_LABEL, PORT_ANNOTATION, REVISION_ANNOTATION};
-use crate::api::assignment::{self, Assignment, DEFAULT_MEMORY_LIMIT};
+use crate::api::assignment::{self, Assignment, DEFAULT_MEMORY_LIMIT, ServicePort};
 use crate::api::mounts::{self, Kind};
 use crate::api::report::ADMIN_PORT;
-use crate::api::spec::Pods;
+use crate::api::spec::{Pods, Routing};
 use crate::api::{QueueBinding, QueueBindingSpec, Settings};
 
 /// What the cluster's administrator decides for all poller pods.
@@ -25,12 +25,14 @@ pub struct PollerDefaults {
     /// Whether a pod with no identity of its own may take the node's IAM role.
     pub allow_node_role: bool,
     pub env: Vec<EnvVar>,
+    /// The ClusterRole that may read EndpointSlices.
+    pub endpoints_role: String,
 }
 
 pub struct Children<'a> {
     pub binding: &'a QueueBinding,
     pub settings: &'a Settings,
-    pub service_port: Option<u16>,
+    pub service_port: Option<ServicePort>,
     pub defaults: &'a PollerDefaults,
 }
 
@@ -53,17 +55,33 @@ impl Children<'_> {
         self.settings.auth.service_account_name.is_none().then_some(account)
     }
 
+    pub fn reads_endpoints(&self) -> bool {
+        self.settings.target.routing == Routing::Pods
+    }
+
+    /// The controller may delete nothing, so a grant that is no longer needed is emptied instead.
+    pub fn role_binding(&self) -> Value {
+        let account = json!({"kind": "ServiceAccount", "name": self.service_account_name(), "namespace": self.binding.namespace()});
+        json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1",
+            "kind": "RoleBinding",
+            "metadata": self.metadata(),
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": self.defaults.endpoints_role},
+            "subjects": Vec::from_iter(self.reads_endpoints().then_some(account)),
+        })
+    }
+
     /// The Deployment, and the revision that its pods will carry.
     pub fn deployment(&self, replicas: u32) -> (Value, String) {
         let mut template = self.pod_template();
         let revision = names::digest(&template.to_string());
         template["metadata"]["annotations"][REVISION_ANNOTATION] = json!(revision);
         let mut metadata = self.metadata();
-        if let Some(port) = self.service_port {
-            metadata["annotations"][PORT_ANNOTATION] = json!(port.to_string());
+        if let Some(port) = &self.service_port {
+            metadata["annotations"][PORT_ANNOTATION] = json!(json!(port).to_string());
         }
         // Two pods side by side would double the limits, and suspending must not wait for a new pod.
-        let strategy = if self.settings.has_limits() || self.settings.suspend {
+        let strategy = if self.settings.capacity.limits.any() || self.settings.suspend {
             json!({"type": "Recreate"})
         } else {
             json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%", "maxUnavailable": 0}})
@@ -118,7 +136,7 @@ impl Children<'_> {
             "metadata": {"labels": labels, "annotations": annotations},
             "spec": {
                 "serviceAccountName": self.service_account_name(),
-                "automountServiceAccountToken": false,
+                "automountServiceAccountToken": self.reads_endpoints(),
                 "enableServiceLinks": false,
                 "terminationGracePeriodSeconds": self.settings.grace_period().as_secs() + 1,
                 "securityContext": {
@@ -158,7 +176,7 @@ impl Children<'_> {
             namespace: self.binding.namespace().unwrap_or_default(),
             name: self.binding.name_any(),
             spec: QueueBindingSpec { pods, ..self.binding.spec.clone() },
-            service_port: self.service_port,
+            service_port: self.service_port.clone(),
         };
         let mut env = vec![json!({"name": assignment::VARIABLE, "value": assignment.to_variable()})];
         // With no limit, Kubernetes would report all of the node's memory.

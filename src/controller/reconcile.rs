@@ -24,12 +24,14 @@ use super::{API_DEADLINE, service};
 use crate::api::settings::Destination;
 use crate::api::status::QueueBindingStatus;
 use crate::api::{Problem, QueueBinding, Reason, Settings};
+use crate::scaling::Replicas;
 
 /// The least time between two status writes that change only figures.
 const FIGURES_EVERY: Duration = Duration::from_secs(10);
 
-/// What stalls a binding is often in an object that we do not watch.
-const RECHECK_STALLED: Duration = Duration::from_secs(15);
+/// What stalls a binding is often in an object that we do not watch, and idle pods report
+/// nothing new when it is time for them to go.
+const RECHECK: Duration = Duration::from_secs(15);
 
 /// A watch that restarts does not tell of what was deleted meanwhile.
 const RESYNC: Duration = Duration::from_mins(5);
@@ -46,7 +48,9 @@ pub struct Context {
 #[derive(Clone, Default)]
 struct Memo {
     service_account: Option<Applied>,
+    role_binding: Option<Applied>,
     deployment: Option<Applied>,
+    replicas: Option<Replicas>,
     /// Newer than the cached binding's status, just after a write.
     status: Option<(QueueBindingStatus, Instant)>,
     failures: u32,
@@ -87,7 +91,7 @@ impl Context {
 
     async fn reconcile(&self, watched: &Watched, memo: &mut Memo) -> Result<Action, Error> {
         let pods = self.pods_of(watched);
-        let rollout = match self.roll_out(watched, memo).await {
+        let rollout = match self.roll_out(watched, &pods, memo).await {
             Ok(rollout) => Ok(rollout),
             Err(Error::Stalled(problem)) => Err(problem),
             Err(error) => return Err(error),
@@ -115,41 +119,49 @@ impl Context {
             }
             memo.status = Some((status, Instant::now()));
         }
-        Ok(Action::requeue(if rollout.is_ok() { RESYNC } else { RECHECK_STALLED }))
+        let is_at_rest = rollout.is_ok_and(|rollout| !rollout.may_shrink);
+        Ok(Action::requeue(if is_at_rest { RESYNC } else { RECHECK }))
     }
 
     /// An invalid spec stalls before anything is written, so what runs keeps running.
-    async fn roll_out(&self, watched: &Watched, memo: &mut Memo) -> Result<Rollout, Error> {
+    async fn roll_out(&self, watched: &Watched, pods: &[PodView], memo: &mut Memo) -> Result<Rollout, Error> {
         let invalid =
             |error: &dyn std::error::Error| Error::Stalled(Problem::new(Reason::InvalidSpec, error.to_string()));
         let binding = watched.0.as_ref().map_err(|error| invalid(error))?;
         let settings = Settings::check(&binding.spec).map_err(|error| invalid(&error))?;
         let namespace = binding.namespace().unwrap_or_default();
-        let deployment =
-            self.caches.deployments.get(&ObjectRef::new(&names::child_name(&binding.name_any())).within(&namespace));
+        let child_name = names::child_name(&binding.name_any());
+        let deployment = self.caches.deployments.get(&ObjectRef::new(&child_name).within(&namespace));
 
-        let port = match &settings.target.destination {
-            Destination::Url(_) => Ok(None),
+        let (port, has_no_endpoints) = match &settings.target.destination {
+            Destination::Url(_) => (Ok(None), false),
             Destination::Service(wanted) => {
                 let service = self.caches.services.get(&ObjectRef::new(&wanted.name).within(&namespace));
-                service::port(wanted, service.as_deref()).map(Some)
+                let port = service::port(wanted, settings.target.routing, service.as_deref()).map(Some);
+                (port, service.is_some_and(|service| service::has_no_endpoints(&service, &self.caches.slices.state())))
             }
         };
         // A Service that is being replaced is no reason to replace the pollers too.
-        let last_port = || deployment.as_ref()?.annotations().get(PORT_ANNOTATION)?.parse().ok();
+        let last_port = || serde_json::from_str(deployment.as_ref()?.annotations().get(PORT_ANNOTATION)?).ok();
         let service_port = port.clone().unwrap_or_else(|_| last_port());
 
         let children = Children { binding, settings: &settings, service_port, defaults: &self.defaults };
         if let Some(account) = children.service_account() {
             apply::child(&self.client, &self.caches.service_accounts, &account, &mut memo.service_account).await?;
         }
-        let replicas = if settings.suspend { 1 } else { settings.min_replicas };
+        let role_bindings = &self.caches.role_bindings;
+        if children.reads_endpoints() || role_bindings.get(&ObjectRef::new(&child_name).within(&namespace)).is_some() {
+            apply::child(&self.client, role_bindings, &children.role_binding(), &mut memo.role_binding).await?;
+        }
+        let replicas = replicas(binding, &settings, pods, memo);
         let (desired, revision) = children.deployment(replicas);
         apply::child(&self.client, &self.caches.deployments, &desired, &mut memo.deployment).await?;
         Ok(Rollout {
             revision,
             replicas,
+            may_shrink: replicas > settings.capacity.shares.fewest_pods,
             is_suspended: settings.suspend,
+            has_no_endpoints,
             service_account_name: children.service_account_name(),
             target_problem: port.err(),
             pods_refused: deployment.as_deref().and_then(status::why_no_pods),
@@ -187,4 +199,16 @@ impl Context {
             written => Ok(written.map(drop)?),
         }
     }
+}
+
+fn replicas(binding: &QueueBinding, settings: &Settings, pods: &[PodView], memo: &mut Memo) -> u32 {
+    if settings.suspend {
+        return 1;
+    }
+    // After a restart, the count that status shows is held as if it had just been needed.
+    let (now, known) = (Instant::now(), binding.status.as_ref().and_then(|status| status.replicas));
+    let replicas = memo.replicas.get_or_insert_with(|| Replicas::new(known.unwrap_or(0).unsigned_abs(), now));
+    let read = pods.iter().filter(|pod| pod.reading.is_some());
+    let demands: Vec<_> = read.map(|pod| pod.report().map(|report| report.demand)).collect();
+    replicas.update(settings.capacity.shares, &demands, now)
 }

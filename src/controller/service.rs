@@ -1,12 +1,21 @@
 //! Finds the port to call on a binding's Service.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::core::v1::{Service, ServicePort};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::ResourceExt;
 
-use crate::api::spec::{Scheme, ServiceRef};
-use crate::api::{Problem, Reason};
+use crate::api::spec::{Routing, Scheme, ServiceRef};
+use crate::api::{Problem, Reason, assignment};
+use crate::target::Endpoints;
 
-pub fn port(wanted: &ServiceRef, service: Option<&Service>) -> Result<u16, Problem> {
+pub fn port(
+    wanted: &ServiceRef,
+    routing: Routing,
+    service: Option<&Service>,
+) -> Result<assignment::ServicePort, Problem> {
     let name = &wanted.name;
     let Some(spec) = service.and_then(|service| service.spec.as_ref()) else {
         let message =
@@ -24,7 +33,10 @@ pub fn port(wanted: &ServiceRef, service: Option<&Service>) -> Result<u16, Probl
     };
     let no_port = |what: String| Problem::new(Reason::PortNotFound, format!("Service {name} {what}"));
     let is_alias = spec.type_.as_deref() == Some("ExternalName");
-    let is_headless = spec.cluster_ip.as_deref() == Some("None");
+    if is_alias && routing == Routing::Pods {
+        return Err(no_port("is an ExternalName, which has no pods; use routing: Service".into()));
+    }
+    let is_headless = spec.cluster_ip.as_deref() == Some("None") && routing == Routing::Service;
     let number = match (found, &wanted.port) {
         // A headless Service's name leads straight to its pods.
         (Some(port), _) if is_headless => match &port.target_port {
@@ -50,7 +62,20 @@ pub fn port(wanted: &ServiceRef, service: Option<&Service>) -> Result<u16, Probl
             return Err(no_port(format!("has the TCP ports [{choices}]; set target.service.port to one of them")));
         }
     };
-    u16::try_from(number).map_err(|_| no_port(format!("has the impossible port {number}; correct it")))
+    let number = u16::try_from(number).map_err(|_| no_port(format!("has the impossible port {number}; correct it")))?;
+    // Renaming a port should not replace pollers that do not use the name.
+    let name = found.and_then(|port| port.name.clone()).filter(|_| routing == Routing::Pods).unwrap_or_default();
+    Ok(assignment::ServicePort { number, name })
+}
+
+/// Whether the Service is one that has pods, and none of them is ready.
+pub fn has_no_endpoints(service: &Service, slices: &[Arc<EndpointSlice>]) -> bool {
+    let serves_it = |slice: &&Arc<EndpointSlice>| {
+        slice.metadata.namespace == service.metadata.namespace
+            && slice.labels().get(Endpoints::SERVICE_LABEL) == service.metadata.name.as_ref()
+    };
+    let is_alias = service.spec.as_ref().is_some_and(|spec| spec.external_name.is_some());
+    !is_alias && !slices.iter().filter(serves_it).flat_map(|slice| &slice.endpoints).any(Endpoints::is_ready)
 }
 
 #[cfg(test)]
@@ -76,7 +101,8 @@ mod tests {
         ] {
             let reference = from_value(json!({"name": "orders", "port": wanted})).unwrap();
             let service = from_value(json!({"spec": spec})).unwrap();
-            assert_eq!(port(&reference, Some(&service)).map_err(|problem| problem.reason), expected, "{wanted} {spec}");
+            let found = port(&reference, Routing::Service, Some(&service)).map(|port| port.number);
+            assert_eq!(found.map_err(|problem| problem.reason), expected, "{wanted} {spec}");
         }
     }
 }

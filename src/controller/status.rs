@@ -36,7 +36,9 @@ impl PodView {
 pub struct Rollout {
     pub revision: String,
     pub replicas: u32,
+    pub may_shrink: bool,
     pub is_suspended: bool,
+    pub has_no_endpoints: bool,
     pub service_account_name: String,
     /// Why the target's Service cannot be called.
     pub target_problem: Option<Problem>,
@@ -108,6 +110,7 @@ pub fn status(
         pollers: any_read.then(|| reports().map(|report| i64::from(report.pollers)).sum()),
         // Every pod sees the same queue, so its depth is not summed.
         backlog: reports().filter_map(|report| report.backlog?.try_into().ok()).min(),
+        limited_by: reports().filter_map(|report| report.limited_by).min(),
         events_per_second: any_read
             .then(|| reports().map(|report| report.events_per_second).sum::<f64>().round() as i64),
     }
@@ -132,6 +135,10 @@ fn readiness(rollout: &Rollout, pods: &[PodView]) -> (&'static str, Problem) {
     let is_replacing = current().count() < pods.len();
     if is_polling && !is_replacing && rollout.is_suspended {
         return ("True", Problem::new(Reason::Suspended, "nothing is received until spec.suspend is false"));
+    }
+    if is_polling && !is_replacing && rollout.has_no_endpoints {
+        let message = "the Service has no ready pod; messages wait until it is scaled up or its pods are ready";
+        return ("True", Problem::new(Reason::NoEndpoints, message));
     }
     if is_polling && !is_replacing {
         return ("True", Problem::new(Reason::Polling, "the queue answers and the target resolves"));
@@ -184,7 +191,9 @@ mod tests {
         let rollout = Rollout {
             revision,
             replicas: 1,
+            may_shrink: false,
             is_suspended: false,
+            has_no_endpoints: false,
             service_account_name,
             target_problem: None,
             pods_refused: None,

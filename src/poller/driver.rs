@@ -17,9 +17,9 @@ use crate::target::{Outcome, Target};
 const REPORT_EVERY: Duration = Duration::from_millis(250);
 
 pub async fn run<Q: Queue, T: Target>(poller: Poller<Q, T>, stop: CancellationToken) {
-    let Poller { queue, target, binding, memory_limit, metrics, reports, seed } = poller;
+    let Poller { queue, target, binding, share, memory_limit, metrics, reports, seed } = poller;
     let remote = Arc::new(Remote { queue, target, call_timeout: binding.settings.target.timeout });
-    let mut pipeline = Pipeline::new(binding, memory_limit, metrics, seed, Instant::now());
+    let mut pipeline = Pipeline::new(binding, share, memory_limit, metrics, seed, Instant::now());
     let mut tasks = JoinSet::new();
     let mut next_report = Instant::now();
     let timer = sleep_until(next_report);
@@ -30,6 +30,11 @@ pub async fn run<Q: Queue, T: Target>(poller: Poller<Q, T>, stop: CancellationTo
         if stop.is_cancelled() {
             pipeline.drain(now);
         }
+        pipeline.set_endpoints(remote.target.endpoints());
+        if now >= next_report {
+            reports.send_replace(pipeline.report(now));
+            next_report = now + REPORT_EVERY;
+        }
         while let Some(action) = pipeline.next_action(now) {
             let remote = remote.clone();
             tasks.spawn(async move { (now, remote.perform(action).await) });
@@ -37,10 +42,6 @@ pub async fn run<Q: Queue, T: Target>(poller: Poller<Q, T>, stop: CancellationTo
         if pipeline.is_finished(now) {
             reports.send_replace(pipeline.report(now));
             return;
-        }
-        if now >= next_report {
-            reports.send_replace(pipeline.report(now));
-            next_report = now + REPORT_EVERY;
         }
         timer.as_mut().reset(pipeline.next_wakeup(now).map_or(next_report, |wakeup| wakeup.min(next_report)));
 

@@ -38,6 +38,7 @@ pub struct Intake {
     round_trip: Mean,
     /// The size of the largest recent message.
     message_bytes: usize,
+    was_filled: bool,
     has_answered: bool,
     pub backoff: Backoff,
 }
@@ -55,6 +56,7 @@ impl Intake {
             useful_calls: 1,
             round_trip: Mean::default(),
             message_bytes: MAX_MESSAGE_BYTES,
+            was_filled: false,
             has_answered: false,
             backoff: Backoff::new(backoff::SQS, rng),
         }
@@ -103,6 +105,11 @@ impl Intake {
         self.open_calls == 0 && self.is_over_budget(held_bytes)
     }
 
+    /// Whether the last receive got all that it asked for, so that more are likely waiting.
+    pub fn was_filled(&self) -> bool {
+        self.was_filled
+    }
+
     /// Whether the queue has shown no sign of a backlog.
     pub fn is_quiet(&self) -> bool {
         self.useful_calls == 1
@@ -112,10 +119,11 @@ impl Intake {
         self.close(request);
         self.backoff.reset();
         self.has_answered = true;
+        self.was_filled = messages.len() >= request.max_messages;
         if let Some(largest) = messages.iter().map(Message::approximate_size).max() {
             self.message_bytes = largest.max(self.message_bytes - self.message_bytes / 4);
         }
-        if messages.len() >= request.max_messages {
+        if self.was_filled {
             self.useful_calls = (self.useful_calls + 1).min(self.max_open_calls);
             // A long poll that waited for its messages says nothing of the network.
             self.round_trip.add(took.as_secs_f64().min(0.3));

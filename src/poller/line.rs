@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::Key;
 use super::refusals::History;
+use crate::scaling::Ticket;
 use crate::target::{EVENT_OVERHEAD, MAX_EVENT_BYTES};
 
 const MAX_RECORD_BYTES: usize = MAX_EVENT_BYTES - EVENT_OVERHEAD;
@@ -32,6 +33,7 @@ pub struct Batch {
     /// The FIFO groups that are closed until this batch is finished.
     groups: Vec<Group>,
     pub history: History,
+    pub ticket: Option<Ticket>,
 }
 
 #[derive(Default)]
@@ -78,8 +80,8 @@ impl Line {
     }
 
     /// Cuts the next batch, if it is full by count or size or its window has ended. With `hurry`,
-    /// the window does not matter.
-    pub fn take(&mut self, now: Instant, hurry: bool) -> Option<Batch> {
+    /// the window does not matter. It has at most `most` messages.
+    pub fn take(&mut self, most: usize, now: Instant, hurry: bool) -> Option<Batch> {
         let (_, first) = self.ready.first_key_value()?;
         let full = first.alone || self.ready.len() >= self.batch_size || self.ready_bytes > MAX_RECORD_BYTES;
         if !(full || hurry || now >= first.arrived + self.window) {
@@ -88,7 +90,8 @@ impl Line {
         let mut batch = Batch::default();
         let mut bytes = 0;
         while let Some((&key, next)) = self.ready.first_key_value() {
-            let fits = batch.keys.len() < self.batch_size && bytes + next.size <= MAX_RECORD_BYTES && !next.alone;
+            let fits =
+                batch.keys.len() < self.batch_size.min(most) && bytes + next.size <= MAX_RECORD_BYTES && !next.alone;
             if !fits && !batch.keys.is_empty() {
                 break;
             }
@@ -188,7 +191,7 @@ mod tests {
             }
             let (mut open, mut sent) = (Vec::<Batch>::new(), Vec::new());
             loop {
-                while open.len() < slots && let Some(batch) = line.take(now, false) {
+                while open.len() < slots && let Some(batch) = line.take(usize::MAX, now, false) {
                     let members = || batch.keys.iter().map(|key| messages[*key as usize]);
                     prop_assert!(batch.keys.len() <= batch_size);
                     prop_assert!(members().map(|(_, size, _)| size).sum::<usize>() <= MAX_RECORD_BYTES);

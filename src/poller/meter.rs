@@ -1,8 +1,10 @@
-//! Smoothed measurements.
-
-use std::time::Duration;
+//! Smoothed measurements of the traffic, in the terms of Lambda's formula.
 
 use tokio::time::Instant;
+
+use crate::scaling::{Terms, Workload};
+
+const SHORTEST_MEMORY_SECONDS: f64 = 5.0;
 
 /// A mean that follows roughly the last ten samples.
 #[derive(Default)]
@@ -18,28 +20,39 @@ impl Mean {
     }
 }
 
-/// Events a second, over roughly the last five seconds.
-pub struct Rate {
-    weight: f64,
-    at: Instant,
+pub struct Traffic {
+    pub call_seconds: Mean,
+    /// Messages in a call.
+    pub fill: Mean,
+    pub message_bytes: Mean,
+    events_per_second: f64,
+    measured: Instant,
 }
 
-impl Rate {
-    const MEMORY: Duration = Duration::from_secs(5);
-
+impl Traffic {
     pub fn new(now: Instant) -> Self {
-        Self { weight: 0.0, at: now }
+        let (call_seconds, fill, message_bytes) = Default::default();
+        Self { call_seconds, fill, message_bytes, events_per_second: 0.0, measured: now }
     }
 
-    pub fn add(&mut self, events: usize, now: Instant) {
-        *self = Self { weight: self.decayed(now) + events as f64, at: now };
+    pub fn call_ended(&mut self, messages: usize, started: Instant, now: Instant) {
+        self.call_seconds.add((now - started).as_secs_f64());
+        self.fill.add(messages as f64);
+        self.events_per_second = self.events_per_second(now) + messages as f64 / self.memory_seconds();
+        self.measured = now;
     }
 
-    pub fn per_second(&self, now: Instant) -> f64 {
-        self.decayed(now) / Self::MEMORY.as_secs_f64()
+    pub fn events_per_second(&self, now: Instant) -> f64 {
+        self.events_per_second * (-(now - self.measured).as_secs_f64() / self.memory_seconds()).exp()
     }
 
-    fn decayed(&self, now: Instant) -> f64 {
-        self.weight * (-(now - self.at).div_duration_f64(Self::MEMORY)).exp()
+    pub fn terms(&self, batch_size: usize) -> Option<Terms> {
+        let (event_kb, call_seconds) = (self.message_bytes.get()? / 1024.0, self.call_seconds.get()?);
+        Some(Workload { event_kb, call_seconds, batch_size }.unrounded(self.fill.get()?))
+    }
+
+    /// A slow function's calls end in bursts, which must not read as a high rate.
+    fn memory_seconds(&self) -> f64 {
+        SHORTEST_MEMORY_SECONDS.max(3.0 * self.call_seconds.get().unwrap_or_default())
     }
 }

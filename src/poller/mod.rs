@@ -30,6 +30,7 @@ use tokio_util::sync::CancellationToken;
 use crate::api::manifest::Binding;
 use crate::api::report::Report;
 use crate::queue::Queue;
+use crate::scaling::Share;
 use crate::target::Target;
 use crate::telemetry::BindingMetrics;
 
@@ -40,6 +41,8 @@ pub struct Poller<Q, T> {
     pub queue: Q,
     pub target: T,
     pub binding: Binding,
+    /// The pollers that this process may have.
+    pub share: Share,
     /// The memory, in bytes, that the poller must stay within.
     pub memory_limit: usize,
     pub metrics: BindingMetrics,

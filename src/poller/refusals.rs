@@ -97,6 +97,15 @@ impl Refusals {
         self.crowding.as_ref().filter(|crowding| now < crowding.until).map(|crowding| crowding.open_calls)
     }
 
+    pub fn len(&self) -> usize {
+        self.refused.len()
+    }
+
+    /// The size of the batch that [`Self::next_retry`] would give.
+    pub fn due_size(&self, now: Instant) -> Option<usize> {
+        self.refused.first_key_value().filter(|((time, _), _)| *time <= now).map(|(_, batch)| batch.keys.len())
+    }
+
     /// A refused batch whose turn has come.
     pub fn next_retry(&mut self, now: Instant) -> Option<Batch> {
         let entry = self.refused.first_entry().filter(|entry| entry.key().0 <= now && self.retries.allows(now))?;

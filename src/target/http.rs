@@ -6,12 +6,12 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use bytes_utils::SegmentedBuf;
-use http::header::{CONTENT_TYPE, USER_AGENT};
-use http::uri::Scheme;
+use http::header::{CONTENT_TYPE, HOST, USER_AGENT};
+use http::uri::{Builder, Scheme};
 use http::{HeaderMap, HeaderValue, Method, Request, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
@@ -21,7 +21,7 @@ use tokio::sync::Semaphore;
 
 use super::reply::{bad_reply, failing, judge_body, judge_head};
 use super::tls::Trust;
-use super::{Outcome, Record, Refusal, Target, event, headers};
+use super::{Endpoints, Outcome, Record, Refusal, Target, event, headers};
 use crate::api::reason::with_causes;
 use crate::api::settings::{HeaderText, TargetSettings};
 use crate::api::spec::Format;
@@ -42,9 +42,22 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
 
 type Payload = Full<SegmentedBuf<Bytes>>;
 
+/// Where calls go.
+pub struct Route {
+    pub url: Uri,
+    /// With `routing: Pods`, what to call in place of the URL's host.
+    pub endpoints: Option<Endpoints>,
+}
+
+impl From<Uri> for Route {
+    fn from(url: Uri) -> Self {
+        Self { url, endpoints: None }
+    }
+}
+
 pub struct HttpTarget {
     /// Absent while the binding's Service has not been found.
-    url: Option<Uri>,
+    route: Option<Route>,
     settings: TargetSettings,
     queue_name: String,
     mounts: PathBuf,
@@ -62,10 +75,10 @@ struct Session {
 }
 
 impl HttpTarget {
-    pub fn new(url: Option<Uri>, settings: &Settings, mounts: PathBuf) -> Self {
+    pub fn new(route: Option<Route>, settings: &Settings, mounts: PathBuf) -> Self {
         let (queue_name, settings) = (settings.queue.name.clone(), settings.target.clone());
         Self {
-            url,
+            route,
             settings,
             queue_name,
             mounts,
@@ -74,7 +87,7 @@ impl HttpTarget {
         }
     }
 
-    async fn read_headers(&self) -> Result<HeaderMap, Problem> {
+    async fn read_headers(&self, url: &Uri) -> Result<HeaderMap, Problem> {
         let unusable = |message: String| Problem::new(Reason::SecretUnusable, message);
         let mut headers = HeaderMap::new();
         for (name, text) in &self.settings.headers {
@@ -92,6 +105,9 @@ impl HttpTarget {
         headers
             .entry(USER_AGENT)
             .or_insert(HeaderValue::from_static(concat!("sqs-bridge/", env!("CARGO_PKG_VERSION"))));
+        if let Some(host) = url.authority().and_then(|host| HeaderValue::from_str(host.as_str()).ok()) {
+            headers.entry(HOST).or_insert(host);
+        }
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
         Ok(headers)
     }
@@ -107,7 +123,7 @@ impl HttpTarget {
         }
     }
 
-    fn request(&self, url: &Uri, mut headers: HeaderMap, records: &[Arc<Record>]) -> Request<Payload> {
+    fn request(&self, url: Uri, mut headers: HeaderMap, records: &[Arc<Record>]) -> Request<Payload> {
         headers::add_call(&mut headers, SystemTime::now() + self.settings.timeout);
         if let [only] = records {
             headers::add_trace(&mut headers, &only.message);
@@ -120,8 +136,27 @@ impl HttpTarget {
             _ => event(records),
         };
         let mut request = Request::new(Full::new(body));
-        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (Method::POST, url.clone(), headers);
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (Method::POST, url, headers);
         request
+    }
+
+    async fn post(&self, session: &Session, url: Uri, records: &[Arc<Record>]) -> Outcome {
+        let request = self.request(url, session.headers.clone(), records);
+
+        let (head, incoming) = match session.client.request(request).await {
+            Ok(response) => response.into_parts(),
+            Err(error) if error.is_connect() => return unreachable(&with_causes(&error)),
+            Err(error) => return failing(&format!("gave no reply ({}); see its logs", with_causes(&error))),
+        };
+        if let Some(outcome) = judge_head(&head, SystemTime::now()) {
+            return outcome;
+        }
+        let ids = records.iter().map(|record| &*record.message.message_id);
+        match self.read_body(incoming).await {
+            Ok(_) if self.settings.format == Format::Message => Outcome::Answered { failed: Vec::new() },
+            Ok(body) => judge_body(&head, &body, ids, self.settings.report_batch_item_failures),
+            Err(outcome) => outcome,
+        }
     }
 
     async fn read_body(&self, mut incoming: Incoming) -> Result<Vec<u8>, Outcome> {
@@ -145,8 +180,12 @@ impl HttpTarget {
 impl Target for HttpTarget {
     async fn refresh(&self) -> Result<(), Problem> {
         let not_found = || Problem::new(Reason::ServiceNotFound, "the target's Service has not been found; create it");
-        let trust = self.read_trust(self.url.as_ref().ok_or_else(not_found)?).await?;
-        let headers = self.read_headers().await?;
+        let Route { url, endpoints } = self.route.as_ref().ok_or_else(not_found)?;
+        if let Some(endpoints) = endpoints {
+            endpoints.listed().await?;
+        }
+        let trust = self.read_trust(url).await?;
+        let headers = self.read_headers(url).await?;
         let previous = self.session.lock().clone().filter(|session| session.trust == trust);
         let tls = previous.map_or_else(|| trust.client_config(), |session| Ok(session.tls.clone()))?;
 
@@ -156,36 +195,36 @@ impl Target for HttpTarget {
         tcp.set_keepalive(Some(Duration::from_secs(30)));
         // Before the call's own deadline, so that "no connection" stays a refusal.
         tcp.set_connect_timeout(Some(CONNECT_DEADLINE.min(self.settings.timeout / 2)));
-        let connector = HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http().enable_http1();
+        let mut connector = HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http();
+        // A pod is called by its address, but its certificate names the Service.
+        if let Some(Ok(name)) = url.host().filter(|_| endpoints.is_some()).map(|host| host.to_owned().try_into()) {
+            connector = connector.with_server_name_resolver(FixedServerNameResolver::new(name));
+        }
         let client = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_CONNECTION)
             .http1_max_buf_size(SMALL_REPLY_BYTES)
-            .build(connector.wrap_connector(tcp));
+            .build(connector.enable_http1().wrap_connector(tcp));
         *self.session.lock() = Some(Arc::new(Session { client, headers, trust, tls }));
         Ok(())
     }
 
+    fn endpoints(&self) -> usize {
+        self.route.as_ref().and_then(|route| route.endpoints.as_ref()).map_or(1, Endpoints::usable)
+    }
+
     async fn call(&self, records: &[Arc<Record>]) -> Outcome {
-        let (Some(url), Some(session)) = (&self.url, self.session.lock().clone()) else {
+        let (Some(Route { url, endpoints }), Some(session)) = (&self.route, self.session.lock().clone()) else {
             return unreachable("it is not set up yet");
         };
-        let request = self.request(url, session.headers.clone(), records);
-
-        let (head, incoming) = match session.client.request(request).await {
-            Ok(response) => response.into_parts(),
-            Err(error) if error.is_connect() => return unreachable(&with_causes(&error)),
-            Err(error) => return failing(&format!("gave no reply ({}); see its logs", with_causes(&error))),
+        let Some(endpoints) = endpoints else { return self.post(&session, url.clone(), records).await };
+        let Some(mut pod) = endpoints.choose() else { return unreachable("its Service has no ready pod with room") };
+        let outcome = match Builder::from(url.clone()).authority(pod.address.to_string()).build() {
+            Ok(url) => self.post(&session, url, records).await,
+            Err(error) => unreachable(&error.to_string()),
         };
-        if let Some(outcome) = judge_head(&head, SystemTime::now()) {
-            return outcome;
-        }
-        let ids = records.iter().map(|record| &*record.message.message_id);
-        match self.read_body(incoming).await {
-            Ok(_) if self.settings.format == Format::Message => Outcome::Answered { failed: Vec::new() },
-            Ok(body) => judge_body(&head, &body, ids, self.settings.report_batch_item_failures),
-            Err(outcome) => outcome,
-        }
+        pod.succeeded = matches!(&outcome, Outcome::Answered { failed } if failed.len() < records.len());
+        outcome
     }
 }
 

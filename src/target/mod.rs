@@ -1,5 +1,7 @@
 //! The only code that talks to functions, behind the [`Target`] trait.
 
+mod balancer;
+mod endpoints;
 mod event;
 mod headers;
 mod http;
@@ -9,7 +11,8 @@ mod tls;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::http::HttpTarget;
+pub use self::endpoints::Endpoints;
+pub use self::http::{HttpTarget, Route};
 use crate::api::Problem;
 pub use event::{EVENT_OVERHEAD, MAX_EVENT_BYTES, Record, Source, event};
 
@@ -34,6 +37,11 @@ pub struct Refusal {
 pub trait Target: Send + Sync + 'static {
     /// Makes ready for calls. It runs before the first call, and every few seconds after that.
     fn refresh(&self) -> impl Future<Output = Result<(), Problem>> + Send;
+
+    /// How many separate servers can take calls now.
+    fn endpoints(&self) -> usize {
+        1
+    }
 
     fn call(&self, records: &[Arc<Record>]) -> impl Future<Output = Outcome> + Send;
 }

@@ -1,86 +1,80 @@
-//! The metric catalogue. Names are CloudWatch's, in Prometheus form.
+//! The registry, and a short way to declare a metric in it. The catalogues are its neighbours.
 
-use prometheus::{IntCounter, IntCounterVec, Opts, Registry, TextEncoder};
+use std::collections::HashMap;
 
-use crate::api::manifest::Binding;
-
-const BINDING_LABELS: [&str; 3] = ["namespace", "binding", "queue"];
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum DeleteReason {
-    Processed,
-    Filtered,
-}
+use prometheus::core::Collector;
+use prometheus::{
+    Gauge, GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry, Result, TextEncoder,
+};
 
 #[derive(Clone)]
 pub struct Metrics {
     registry: Registry,
-    received: IntCounterVec,
-    empty_receives: IntCounterVec,
-    deleted: IntCounterVec,
-    invoked: IntCounterVec,
-    failed: IntCounterVec,
-    filtered_out: IntCounterVec,
-}
-
-/// One binding's series, looked up once so that counting costs no hashing.
-#[derive(Clone)]
-pub struct BindingMetrics {
-    pub received: IntCounter,
-    pub empty_receives: IntCounter,
-    pub invoked: IntCounter,
-    pub failed: IntCounter,
-    pub filtered_out: IntCounter,
-    processed: IntCounter,
-    filtered: IntCounter,
+    labels: HashMap<String, String>,
 }
 
 impl Metrics {
-    pub fn new() -> prometheus::Result<Self> {
+    pub fn new() -> Result<Self> {
         let registry = Registry::new();
         #[cfg(target_os = "linux")]
         registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
-        let counter = |name: &str, help: &str, more_labels: &[&str]| {
-            let labels = [&BINDING_LABELS, more_labels].concat();
-            let counter = IntCounterVec::new(Opts::new(name, help).namespace("sqs_bridge"), &labels)?;
-            registry.register(Box::new(counter.clone())).map(|()| counter)
-        };
-        Ok(Self {
-            received: counter("number_of_messages_received_total", "Messages received, repeats included.", &[])?,
-            empty_receives: counter("number_of_empty_receives_total", "Receives that returned no message.", &[])?,
-            deleted: counter("number_of_messages_deleted_total", "Deletes that SQS confirmed.", &["reason"])?,
-            invoked: counter("invoked_events_total", "Messages sent to the function, retries included.", &[])?,
-            failed: counter("failed_invoke_events_total", "Messages that the function failed or refused.", &[])?,
-            filtered_out: counter("filtered_out_events_total", "Messages that matched no filter.", &[])?,
-            registry,
-        })
-    }
-
-    pub fn of(&self, binding: &Binding) -> BindingMetrics {
-        let labels = [binding.namespace.as_str(), &binding.name, &binding.settings.queue.name];
-        let deleted = |reason| self.deleted.with_label_values(&[&labels[..], &[reason]].concat());
-        BindingMetrics {
-            received: self.received.with_label_values(&labels),
-            empty_receives: self.empty_receives.with_label_values(&labels),
-            invoked: self.invoked.with_label_values(&labels),
-            failed: self.failed.with_label_values(&labels),
-            filtered_out: self.filtered_out.with_label_values(&labels),
-            processed: deleted("processed"),
-            filtered: deleted("filtered"),
-        }
+        Ok(Self { registry, labels: HashMap::new() })
     }
 
     /// Prometheus's text format.
-    pub fn render(&self) -> prometheus::Result<String> {
+    pub fn render(&self) -> Result<String> {
         TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+
+    /// The same registry, with these labels on all that is declared through it.
+    pub(super) fn labelled(&self, labels: &[(&str, &str)]) -> Self {
+        let labels = labels.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        Self { registry: self.registry.clone(), labels }
+    }
+
+    pub(super) fn counter(&self, name: &str, help: &str) -> Result<IntCounter> {
+        self.register(IntCounter::with_opts(self.options(name, help))?)
+    }
+
+    pub(super) fn gauge(&self, name: &str, help: &str) -> Result<Gauge> {
+        self.register(Gauge::with_opts(self.options(name, help))?)
+    }
+
+    pub(super) fn counters(&self, name: &str, help: &str, labels: &[&str]) -> Result<IntCounterVec> {
+        self.register(IntCounterVec::new(self.options(name, help), labels)?)
+    }
+
+    pub(super) fn gauges(&self, name: &str, help: &str, labels: &[&str]) -> Result<GaugeVec> {
+        self.register(GaugeVec::new(self.options(name, help), labels)?)
+    }
+
+    /// A gauge that can be unknown.
+    pub(super) fn reading(&self, name: &str, help: &str) -> Result<Reading> {
+        self.gauges(name, help, &[]).map(Reading)
+    }
+
+    pub(super) fn histogram(&self, name: &str, help: &str, buckets: &[f64]) -> Result<Histogram> {
+        self.register(Histogram::with_opts(HistogramOpts::from(self.options(name, help)).buckets(buckets.into()))?)
+    }
+
+    fn options(&self, name: &str, help: &str) -> Opts {
+        Opts::new(name, help).namespace("sqs_bridge").const_labels(self.labels.clone())
+    }
+
+    fn register<M: Collector + Clone + 'static>(&self, metric: M) -> Result<M> {
+        self.registry.register(Box::new(metric.clone())).map(|()| metric)
     }
 }
 
-impl BindingMetrics {
-    pub fn deleted(&self, reason: DeleteReason) -> &IntCounter {
-        match reason {
-            DeleteReason::Processed => &self.processed,
-            DeleteReason::Filtered => &self.filtered,
+/// While it is unknown it has no series, so that a failed reading is never taken for zero.
+#[derive(Clone)]
+pub struct Reading(GaugeVec);
+
+impl Reading {
+    pub fn set(&self, value: Option<f64>) {
+        match value {
+            Some(value) => self.0.with_label_values::<&str>(&[]).set(value),
+            None => self.0.reset(),
         }
     }
 }

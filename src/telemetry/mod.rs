@@ -1,7 +1,9 @@
 //! What a process shows of itself: metrics, logs and the admin server.
 
 pub mod admin;
+mod binding_metrics;
 pub mod logs;
 mod metrics;
 
-pub use metrics::{BindingMetrics, DeleteReason, Metrics};
+pub use binding_metrics::{BindingMetrics, DeleteReason};
+pub use metrics::Metrics;

@@ -68,3 +68,20 @@ async fn sigkill_during_a_call_loses_nothing() {
     bridge.child.kill().await.unwrap();
     eventually("the message is back", async || queue.counts() == [1, 0, 0]).await;
 }
+
+#[tokio::test]
+async fn plan_gives_lambdas_figures_and_a_valid_block() {
+    let plan = async |rest: &str| {
+        let arguments = format!("plan --peak-eps 1000 --event-size-kb 3 {rest}");
+        String::from_utf8(output(&arguments.split(' ').collect::<Vec<_>>(), b"").await.stdout).unwrap()
+    };
+    let json: serde_json::Value = plan("--duration 100ms -o json").await.parse().unwrap();
+    assert_eq!((&json["epsPerPoller"], &json["requiredPollers"]), (&json!(100), &json!(10)));
+
+    let text = plan("--duration 60s").await;
+    assert!(text.lines().any(|line| line.contains("duration") && line.ends_with("10  <- binds")), "{text}");
+    assert!(text.contains("= 100\n") && text.contains("600 pollers"), "{text}");
+    let block = &text[text.find("scaling:").unwrap()..];
+    let spec = format!("queue: {{url: 'http://sqs/1/q'}}\ntarget: {{url: 'http://f/'}}\n{block}");
+    assert!(sqs_bridge::api::Settings::check(&serde_saphyr::from_str(&spec).unwrap()).is_ok());
+}

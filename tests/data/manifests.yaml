@@ -58,3 +58,14 @@
 - {invalid: batchSize, spec: {batchSize: 2, target: {url: "http://f/", format: Message}}}
 - {invalid: "filters[1].pattern", beyondCel: true, spec: {filters: [{pattern: '{"body": ["a"]}'}, {pattern: '{"body": "a"}'}]}}
 - {invalid: "filters[0].pattern", spec: {filters: [{pattern: {body: [a]}}]}}
+- {spec: {scaling: {minimumPollers: 1, maximumPollers: 1, pollersPerPod: 1}}}
+- {invalid: scaling.maximumPollers, spec: {scaling: {minimumPollers: 5, maximumPollers: 4}}}
+- {invalid: scaling.maximumPollers, spec: {scaling: {maximumPollers: 10001}}}
+- {invalid: scaling.pollersPerPod, spec: {scaling: {pollersPerPod: 0}}}
+- {invalid: pods.minReplicas, spec: {scaling: {maximumPollers: 2}, pods: {minReplicas: 3}}}
+- {invalid: pods.minReplicas, spec: {limits: {messagesPerSecond: 5}, pods: {minReplicas: 2}}}
+- {invalid: limits.messagesPerSecond, spec: {limits: {messagesPerSecond: 0}}}
+- {spec: {limits: {concurrencyPerEndpoint: 1}}}
+- {spec: {limits: {concurrencyPerEndpoint: 1}, target: {service: {name: f}}}}
+- {invalid: limits.concurrencyPerEndpoint, spec: {limits: {concurrencyPerEndpoint: 1}, target: {service: {name: f}, routing: Service}}}
+- {invalid: target.routing, spec: {target: {url: "http://f/", routing: Pods}}}

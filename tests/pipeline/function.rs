@@ -97,6 +97,10 @@ impl Function {
         self.calls().iter().flat_map(Call::accepted).cloned().collect()
     }
 
+    pub fn open(&self) -> usize {
+        self.0.lock().open
+    }
+
     pub fn most_open(&self) -> usize {
         self.calls().iter().map(|call| call.open).max().unwrap_or_default()
     }
@@ -137,5 +141,24 @@ impl Target for Function {
         sleep(duration).await;
         self.calls()[index].outcome = Some(outcome.clone());
         outcome
+    }
+}
+
+/// A server with a fixed number of workers behind an endless accept queue. Like a real one, it
+/// works off a call whose caller has gone.
+pub struct Workers {
+    free_at: Vec<Instant>,
+}
+
+impl Workers {
+    pub fn new(count: usize) -> Self {
+        Self { free_at: vec![Instant::now(); count] }
+    }
+
+    /// How long a call that needs this much work takes, waiting included.
+    pub fn serve(&mut self, work: Duration) -> (Duration, Outcome) {
+        let worker = self.free_at.iter_mut().min().unwrap();
+        *worker = Instant::now().max(*worker) + work;
+        (*worker - Instant::now(), done())
     }
 }

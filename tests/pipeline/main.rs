@@ -1,11 +1,13 @@
 //! Tests of the real poller on paused time, between the embedded queue and a scripted function.
 #![allow(clippy::unwrap_used)]
 
+mod adaptive;
 mod batching;
 mod fifo;
 mod function;
 mod network;
 mod outages;
+mod scaling;
 mod shutdown;
 mod simulation;
 mod sqs_faults;

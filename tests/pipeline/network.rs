@@ -24,6 +24,8 @@ pub enum Fault {
     FailEntries(usize),
     /// A receive holds its first message twice.
     Duplicate,
+    /// A reading gives this backlog.
+    Depth(u64),
 }
 
 type Faults = Box<dyn FnMut(Operation) -> Option<Fault> + Send>;
@@ -99,7 +101,11 @@ fn fail_entries<T>(entries: &mut Vec<T>, fault: Option<Fault>) -> Vec<EntryResul
 
 impl Queue for Network {
     async fn describe(&self) -> Result<QueueInfo, QueueError> {
-        self.carry(Operation::Describe, |_| self.queue.describe()).await
+        self.carry(Operation::Describe, |fault| async move {
+            let info = self.queue.describe().await?;
+            Ok(if let Some(Fault::Depth(visible)) = fault { QueueInfo { visible, ..info } } else { info })
+        })
+        .await
     }
 
     async fn receive(&self, request: ReceiveRequest) -> Result<Vec<Message>, QueueError> {

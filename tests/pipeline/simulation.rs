@@ -58,7 +58,10 @@ impl Simulation {
             "batchSize": batch_size,
             "batchingWindow": window,
             "target": {"timeout": "20s"},
-            "limits": {"concurrency": pick(&mut rng, &[None, Some(1), Some(4)])},
+            "limits": {
+                "concurrency": pick(&mut rng, &[None, Some(1), Some(4)]),
+                "messagesPerSecond": pick(&mut rng, &[None, None, Some(25)]),
+            },
             "filters": [{"pattern": r#"{"body": [{"anything-but": {"wildcard": "*x *"}}]}"#}],
         });
         let (pods, draining, sent) = Default::default();
@@ -101,7 +104,7 @@ impl Simulation {
     }
 
     fn send(&mut self) {
-        for _ in 0..self.rng.usize(..25) {
+        for _ in 0..pick(&mut self.rng, &[1, 3, 12, 25, 80]) {
             let filtered = if self.rng.u8(..10) == 0 { "x" } else { "" };
             let name = format!("{}{:04}{filtered}", self.rng.char('A'..='E'), self.sent.len());
             let padding = if self.rng.u8(..10) == 0 { self.rng.usize(..LARGEST_BODY) } else { 1 };

@@ -97,11 +97,13 @@ impl World {
 
     pub fn start(&self, spec: Value) -> Pod {
         let binding = Binding { namespace: "test".into(), name: "test".into(), settings: self.settings(spec) };
-        let (metrics, stop) = (Metrics::new().unwrap().of(&binding), CancellationToken::new());
+        let (metrics, stop) =
+            (BindingMetrics::new(&Metrics::new().unwrap(), &binding).unwrap(), CancellationToken::new());
         let (sender, reports) = watch::channel(Report::default());
         let poller = Poller {
             queue: self.network.clone(),
             target: self.function.clone(),
+            share: binding.settings.capacity.shares.each,
             binding,
             memory_limit: self.memory_limit,
             metrics: metrics.clone(),

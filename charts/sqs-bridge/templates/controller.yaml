@@ -44,6 +44,7 @@ spec:
             - --log-format=json
             - {{ printf "--log-level=%s" .Values.controller.logLevel | quote }}
             - {{ printf "--poller-image=%s" (include "sqs-bridge.image" .) | quote }}
+            - --endpoints-role={{ include "sqs-bridge.name" . }}-endpoints
             - --poller-image-pull-policy={{ .Values.image.pullPolicy }}
             - {{ printf "--poller-env=%s" (toJson .Values.pollers.env | replace "$" "$$") | quote }}
             {{- if .Values.pollers.allowNodeRole }}

@@ -27,6 +27,24 @@ rules:
   - apiGroups: [""]
     resources: [pods, services]
     verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  # Kubernetes lets it grant only what it holds itself.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings]
+    verbs: [get, list, watch, create, patch]
+---
+# Bound, within one namespace, to the pollers of each binding with `routing: Pods`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "sqs-bridge.name" . }}-endpoints
+  labels: {{- include "sqs-bridge.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

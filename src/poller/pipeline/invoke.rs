@@ -6,35 +6,40 @@ use tokio::time::Instant;
 use tracing::debug;
 
 use super::Pipeline;
+use crate::api::report::LimitedBy;
 use crate::api::{Problem, Reason};
 use crate::poller::Key;
 use crate::poller::ledger::Stage;
 use crate::poller::line::{Batch, Entry};
 use crate::poller::protocol::Action;
+use crate::scaling::Ending;
 use crate::target::{Outcome, Refusal};
 use crate::telemetry::DeleteReason;
 
-const CALLS_PER_POLLER: usize = 10;
-
 impl Pipeline {
-    /// How many calls may be open.
-    pub(super) fn slots(&self, now: Instant) -> usize {
-        let fixed =
-            self.settings.concurrency_limit.unwrap_or(self.settings.minimum_pollers as usize * CALLS_PER_POLLER);
-        self.refusals.crowded_at(now).map_or(fixed, |crowded| crowded.min(fixed))
-    }
-
     pub(super) fn next_call(&mut self, now: Instant) -> Option<Action> {
         if self.drain.is_some_and(|drain| now >= drain.last_call) {
             self.ledger.waiting().into_iter().for_each(|key| self.abandon(key, now));
             return None;
         }
-        if self.open_calls >= self.slots(now) {
+        let (slots, bound) = self.slots(now);
+        let allowance = self.capacity.rate_limit.as_mut().map_or(usize::MAX, |limit| limit.allowance(now));
+        if self.open_calls >= slots || allowance < self.refusals.due_size(now).unwrap_or(1) {
+            let cause = if self.open_calls >= slots { bound } else { LimitedBy::Limits };
+            let has_more = self.line.ready() > 0 || self.intake.was_filled();
+            if has_more && self.capacity.press(cause, now) && cause == LimitedBy::Pollers {
+                self.rescale(now);
+                return self.next_call(now);
+            }
             return None;
         }
-        let mut batch = self.next_refused_batch(now).or_else(|| self.next_new_batch(now))?;
+        let mut batch = self.next_refused_batch(now).or_else(|| self.next_new_batch(allowance, now))?;
         self.refusals.call_started(&mut batch.history, now);
         self.open_calls += 1;
+        batch.ticket = self.capacity.adaptive.call_started(self.open_calls, now);
+        if let Some(limit) = &mut self.capacity.rate_limit {
+            limit.spend(batch.keys.len(), now);
+        }
         batch.keys.iter().for_each(|key| self.ledger.set_stage(*key, Stage::Calling));
         let records = batch.keys.iter().filter_map(|key| Some(self.ledger.get(*key)?.record.clone())).collect();
         self.metrics.invoked.inc_by(batch.keys.len() as u64);
@@ -42,35 +47,35 @@ impl Pipeline {
     }
 
     fn next_refused_batch(&mut self, now: Instant) -> Option<Batch> {
-        loop {
-            let mut batch = self.refusals.next_retry(now)?;
-            batch.keys.retain(|key| self.ledger.is_waiting(*key));
-            if !batch.keys.is_empty() {
-                return Some(batch);
-            }
+        let mut batch = self.refusals.next_retry(now)?;
+        batch.keys.retain(|key| self.ledger.is_waiting(*key));
+        if batch.keys.is_empty() {
             self.line.finish(&batch);
+            return None;
         }
+        Some(batch)
     }
 
-    fn next_new_batch(&mut self, now: Instant) -> Option<Batch> {
+    fn next_new_batch(&mut self, most: usize, now: Instant) -> Option<Batch> {
         // A window is worth waiting out only while more messages can come.
         let hurry = self.is_draining()
             || self.refusals.is_outage()
             || self.breaker.is_tripped()
             || self.intake.is_full(self.ledger.bytes());
-        self.refusals.admits_new(now).then(|| self.line.take(now, hurry))?
+        self.refusals.admits_new(now).then(|| self.line.take(most, now, hurry))?
     }
 
     pub(super) fn called(&mut self, batch: Batch, outcome: Outcome, started: Instant, now: Instant) {
         self.open_calls -= 1;
+        self.learn_capacity(&batch, &outcome, started, now);
         let (failed, problem) = match outcome {
             Outcome::Refused(refusal) => return self.refused(batch, &refusal, now),
             Outcome::Answered { failed } => (failed, None),
             Outcome::Failed(problem) => ((0..batch.keys.len()).collect(), Some(problem)),
         };
         self.refusals.call_taken(&batch.history, problem.is_none());
-        self.call_seconds.add((now - started).as_secs_f64());
-        self.invoked.add(batch.keys.len(), now);
+        self.metrics.call_seconds.observe((now - started).as_secs_f64());
+        self.traffic.call_ended(batch.keys.len(), started, now);
         self.metrics.failed.inc_by(failed.len() as u64);
         if failed.len() < batch.keys.len() {
             self.breaker.succeeded();
@@ -79,6 +84,20 @@ impl Pipeline {
             self.failed_whole(&batch, problem, now);
         }
         self.settle(&batch, &failed.iter().filter_map(|position| batch.keys.get(*position).copied()).collect(), now);
+    }
+
+    fn learn_capacity(&mut self, batch: &Batch, outcome: &Outcome, started: Instant, now: Instant) {
+        let ending = match outcome {
+            Outcome::Answered { .. } => Ending::Answered,
+            Outcome::Failed(problem) if problem.reason == Reason::TargetTimeout => Ending::TimedOut,
+            Outcome::Failed(_) => Ending::Error,
+            Outcome::Refused(_) => Ending::Refused,
+        };
+        let before = self.capacity.adaptive.limit();
+        self.capacity.adaptive.call_ended(batch.ticket, ending, started, now);
+        if self.capacity.adaptive.limit() != before {
+            debug!(limit = self.capacity.adaptive.limit(), "the concurrency limit moved");
+        }
     }
 
     fn failed_whole(&mut self, batch: &Batch, problem: Option<Problem>, now: Instant) {

@@ -3,8 +3,10 @@
 //! The driver calls [`Pipeline::next_action`] until it gives nothing, then waits for a completion
 //! or for [`Pipeline::next_wakeup`], and starts again. Each submodule is one stage.
 
+mod capacity;
 mod invoke;
 mod receive;
+mod report;
 mod settle;
 mod upkeep;
 
@@ -14,6 +16,7 @@ use fastrand::Rng;
 use tokio::time::Instant;
 use tracing::info;
 
+use self::capacity::Capacity;
 use self::upkeep::Upkeep;
 use super::breaker::Breaker;
 use super::deletes::Deletes;
@@ -22,13 +25,13 @@ use super::intake::Intake;
 use super::leases::Leases;
 use super::ledger::Ledger;
 use super::line::Line;
-use super::meter::{Mean, Rate};
+use super::meter::Traffic;
 use super::protocol::{Action, Completion};
 use super::refusals::Refusals;
+use crate::api::Settings;
 use crate::api::manifest::Binding;
-use crate::api::report::Report;
-use crate::api::{Problem, Reason, Settings};
 use crate::queue::{CALL_DEADLINE, Operation, QueueError};
+use crate::scaling::{RateLimit, Share};
 use crate::telemetry::BindingMetrics;
 
 pub struct Pipeline {
@@ -46,8 +49,8 @@ pub struct Pipeline {
     deletes: Deletes,
     health: Health,
     open_calls: usize,
-    call_seconds: Mean,
-    invoked: Rate,
+    traffic: Traffic,
+    capacity: Capacity,
     drain: Option<Drain>,
 }
 
@@ -59,7 +62,14 @@ struct Drain {
 }
 
 impl Pipeline {
-    pub fn new(binding: Binding, memory_limit: usize, metrics: BindingMetrics, seed: u64, now: Instant) -> Self {
+    pub fn new(
+        binding: Binding,
+        share: Share,
+        memory_limit: usize,
+        metrics: BindingMetrics,
+        seed: u64,
+        now: Instant,
+    ) -> Self {
         let Binding { namespace, name, settings } = binding;
         let rng = &mut Rng::with_seed(seed);
         Self {
@@ -73,8 +83,8 @@ impl Pipeline {
             deletes: Deletes::new(rng),
             health: Health::default(),
             open_calls: 0,
-            call_seconds: Mean::default(),
-            invoked: Rate::new(now),
+            traffic: Traffic::new(now),
+            capacity: Capacity::new(&settings, share, now),
             drain: None,
             namespace,
             name,
@@ -114,6 +124,7 @@ impl Pipeline {
             self.line.window_ends(),
             self.intake.backoff.ends(),
             self.breaker.trickle.ends(),
+            self.capacity.rate_limit.as_ref().and_then(RateLimit::grows_at),
             self.drain.map(|drain| drain.last_call),
             self.drain.map(|drain| drain.ends),
         ];
@@ -139,32 +150,6 @@ impl Pipeline {
     pub fn is_finished(&self, now: Instant) -> bool {
         let is_empty = self.intake.open_calls() == 0 && self.ledger.len() == 0 && self.leases.is_empty();
         self.drain.is_some_and(|drain| is_empty || now >= drain.ends)
-    }
-
-    pub fn report(&mut self, now: Instant) -> Report {
-        self.health.forget_old_calls(now);
-        let blocking: &[Part] = match self.upkeep.queue {
-            Some(_) if self.settings.suspend => &[Part::Describe],
-            Some(_) => &[Part::TargetSetup, Part::Receive, Part::Delete],
-            None => &[Part::Describe, Part::TargetSetup],
-        };
-        let has_answered = if self.settings.suspend { self.upkeep.queue.is_some() } else { self.intake.has_answered() };
-        let starting = || Problem::new(Reason::Starting, "waiting for the queue's first answer");
-        Report {
-            namespace: self.namespace.clone(),
-            name: self.name.clone(),
-            not_ready: self.health.first(blocking).or_else(|| (!has_answered).then(starting)),
-            degraded: self
-                .health
-                .first(&[Part::Calls, Part::Visibility, Part::Describe])
-                .filter(|_| self.upkeep.queue.is_some()),
-            pollers: if self.settings.suspend { 0 } else { self.settings.minimum_pollers },
-            backlog: self.upkeep.backlog,
-            events_per_second: self.invoked.per_second(now),
-            open_calls: self.open_calls,
-            held_messages: self.ledger.len(),
-            held_bytes: self.ledger.bytes(),
-        }
     }
 
     /// Reports an SQS error, unless it is a blip that has not yet outlasted two retries.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::Pipeline;
+use crate::api::report::LimitedBy;
 use crate::filter;
 use crate::poller::health::Part;
 use crate::poller::intake::Appetite;
@@ -23,7 +24,7 @@ impl Pipeline {
         if is_stopped || !self.upkeep.allows_receiving() || self.deletes.is_backed_up(batch_size) {
             return None;
         }
-        let slots = self.slots(now);
+        let (slots, _) = self.slots(now);
         let free_slots = slots.saturating_sub(self.open_calls);
         let may_probe = free_slots > 0 && self.line.ready() == 0;
         let appetite = if self.refusals.is_outage() {
@@ -32,12 +33,17 @@ impl Pipeline {
             (may_probe && self.breaker.trickle.allows(now)).then_some(Appetite::Probe(batch_size.min(MAX_BATCH)))?
         } else {
             let pace = |seconds: f64| (slots * batch_size) as f64 / seconds.max(1e-4);
+            let most_per_second = self.settings.capacity.limits.messages_per_second.unwrap_or(usize::MAX);
+            let free_places = most_per_second.min(free_slots * batch_size);
             Appetite::Normal {
-                free_places: free_slots * batch_size,
+                free_places,
                 supply: self.line.ready() + self.refusals.supply(now),
-                pace: self.call_seconds.get().map_or(0.0, pace),
+                pace: self.traffic.call_seconds.get().map_or(0.0, pace).min((most_per_second - free_places) as f64),
             }
         };
+        if self.intake.is_full(self.ledger.bytes()) && free_slots > 0 {
+            self.capacity.press(LimitedBy::Memory, now);
+        }
         self.intake.next(&appetite, self.ledger.bytes(), self.lease_length(), now).map(Action::Receive)
     }
 
@@ -61,6 +67,7 @@ impl Pipeline {
         if messages.is_empty() {
             return self.metrics.empty_receives.inc();
         }
+        self.upkeep.note_traffic();
         let ready_before = self.line.ready();
         for message in messages {
             let receipt = message.receipt_handle.clone();
@@ -75,6 +82,7 @@ impl Pipeline {
     }
 
     fn admit(&mut self, message: Message, now: Instant) -> Option<Key> {
+        self.traffic.message_bytes.add(message.approximate_size() as f64);
         let group = self.settings.queue.is_fifo().then(|| message.group().unwrap_or_default().into());
         let receipt = message.receipt_handle.clone();
         let message = self.settings.unwrap_sns.then(|| sns::unwrap(&message)).flatten().unwrap_or(message);

@@ -83,6 +83,7 @@ impl Pipeline {
             }
         };
         self.deletes.backoff.reset();
+        self.upkeep.note_traffic();
         self.health.clear(Part::Delete);
         for (&Deletion { key, ref receipt }, result) in deletions.iter().zip(results) {
             let Some(held) = self.ledger.get(key) else { continue };

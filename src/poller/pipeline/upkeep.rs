@@ -16,6 +16,7 @@ use crate::target::Source;
 
 /// Each reading is billed, and SQS's counts can lag by this much anyway.
 const DESCRIBE_EVERY: Duration = Duration::from_mins(1);
+const DESCRIBE_BUSY_EVERY: Duration = Duration::from_secs(10);
 const PROBE_DENIED_EVERY: Duration = Duration::from_mins(1);
 const REFRESH_TARGET_EVERY: Duration = Duration::from_secs(5);
 
@@ -29,7 +30,9 @@ pub struct KnownQueue {
 
 pub struct Upkeep {
     pub queue: Option<KnownQueue>,
-    pub backlog: Option<u64>,
+    /// Absent when the last reading failed.
+    pub depth: Option<QueueInfo>,
+    described: Instant,
     may_change_visibility: Option<bool>,
     has_target: bool,
     describe_backoff: Backoff,
@@ -43,13 +46,25 @@ impl Upkeep {
     pub fn new(rng: &mut Rng, now: Instant) -> Self {
         Self {
             queue: None,
-            backlog: None,
+            depth: None,
+            described: now,
             may_change_visibility: None,
             has_target: false,
             describe_backoff: Backoff::new(backoff::SQS, rng),
             describe_at: Some(now),
             probe_at: Some(now),
             refresh_at: Some(now),
+        }
+    }
+
+    pub fn backlog(&self) -> Option<u64> {
+        self.depth.as_ref().map(|depth| depth.visible)
+    }
+
+    /// While messages flow, a fresher depth costs next to nothing more.
+    pub fn note_traffic(&mut self) {
+        if self.depth.is_some() {
+            self.describe_at = self.describe_at.map(|at| at.min(self.described + DESCRIBE_BUSY_EVERY));
         }
     }
 
@@ -86,7 +101,7 @@ impl Pipeline {
     }
 
     pub(super) fn described(&mut self, result: Result<QueueInfo, QueueError>, now: Instant) {
-        self.upkeep.backlog = result.as_ref().ok().map(|info| info.visible);
+        (self.upkeep.depth, self.upkeep.described) = (result.as_ref().ok().cloned(), now);
         match result {
             Ok(info) => {
                 let windowed = !self.settings.batching_window.is_zero();
@@ -98,7 +113,9 @@ impl Pipeline {
             }
             Err(error) => {
                 self.upkeep.describe_backoff.step(now);
-                self.upkeep.describe_at = self.upkeep.describe_backoff.ends();
+                // Once the queue is known, receives show sooner whether it is back.
+                let pause = if self.upkeep.queue.is_some() { DESCRIBE_BUSY_EVERY } else { Duration::ZERO };
+                self.upkeep.describe_at = self.upkeep.describe_backoff.ends().max(Some(now + pause));
                 self.sqs_failed(Part::Describe, Operation::Describe, &error, self.upkeep.describe_backoff.steps());
             }
         }

@@ -2,7 +2,9 @@
 
 import json
 import subprocess
+import sys
 import urllib.request
+from pathlib import Path
 
 import support
 from support import eventually
@@ -70,9 +72,9 @@ class Namespace:
         return sum(float(line.split()[-1]) for line in lines if line.startswith((f"sqs_bridge_{name}{{", f"{name} ")))
 
 
-def fetch(pod, path):
+def fetch(pod, path, port=9090):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"http://{pod['status']['podIP']}:9090{path}", timeout=10) as response:
+    with opener.open(f"http://{pod['status']['podIP']}:{port}{path}", timeout=10) as response:
         return response.read().decode()
 
 
@@ -82,3 +84,20 @@ def service(name, **spec):
 
 def binding(name, queue_url, target_url, metadata=None, **spec):
     return support.binding(name, {"queue": {"url": queue_url}, "target": {"url": target_url}} | spec, **metadata or {})
+
+
+def python_deployment(name, script, *arguments, replicas=1):
+    """No Python image can be pulled here, so its pods borrow this machine's Python, read-only."""
+    container = {
+        "name": name,
+        "image": "localhost/busybox:test",
+        "command": ["chroot", "/machine", sys.executable, "-B", str(Path(__file__).with_name(script)), *arguments],
+        "env": [{"name": "PYTHONPATH", "value": str(support.ROOT / "tests/system")}],
+        "ports": [{"name": "http", "containerPort": 8080}],
+        "readinessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1},
+        "volumeMounts": [{"name": "machine", "mountPath": "/machine", "readOnly": True}],
+    }
+    pod = {"containers": [container], "volumes": [{"name": "machine", "hostPath": {"path": "/"}}]}
+    template = {"metadata": {"labels": {"app": name}}, "spec": pod | {"terminationGracePeriodSeconds": 5}}
+    spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}
+    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}

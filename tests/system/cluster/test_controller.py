@@ -79,4 +79,4 @@ def test_each_missing_thing_is_named_and_noticed_when_it_comes(namespace, sqs):
     namespace.kubectl("create", "secret", "generic", "keys", *keys)
     namespace.shows("late", "Ready", "False", "QueueNotFound")
     sqs.create_queue(QueueName=namespace.name)
-    namespace.ready("late")
+    namespace.shows("late", "Ready", "True", "NoEndpoints")

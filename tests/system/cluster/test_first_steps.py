@@ -1,28 +1,10 @@
 """The README and the examples, followed as written."""
 
 import re
-import sys
-from pathlib import Path
 
 import support
-from kubernetes import IMAGE, service
+from kubernetes import IMAGE, python_deployment, service
 from support import depth, eventually
-
-
-def python_pod(name, script):
-    """No Python image can be pulled here, so the pod borrows this machine's Python, read-only."""
-    container = {
-        "name": name,
-        "image": "localhost/busybox:test",
-        "command": ["chroot", "/machine", sys.executable, "-B", str(script)],
-        "env": [{"name": "PYTHONPATH", "value": str(support.ROOT / "tests/system")}],
-        "ports": [{"name": "http", "containerPort": 8080}],
-        "readinessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1},
-        "volumeMounts": [{"name": "machine", "mountPath": "/machine", "readOnly": True}],
-    }
-    volumes = [{"name": "machine", "hostPath": {"path": "/"}}]
-    spec = {"containers": [container], "volumes": volumes, "terminationGracePeriodSeconds": 0}
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}, "spec": spec}
 
 
 def test_the_readme_binding_deletes_exactly_what_succeeded(open_namespace, moto):
@@ -30,13 +12,14 @@ def test_the_readme_binding_deletes_exactly_what_succeeded(open_namespace, moto)
     # The queue moves a message on when it comes back, which shows that it did and keeps the counts still.
     url, returned = support.queue_with_dead_letters(sqs, "orders", 1, VisibilityTimeout="30")
     shop.apply(
-        python_pod("orders", Path(__file__).with_name("powertools_handler.py")),
+        python_deployment("orders", "powertools_handler.py"),
         service("orders", selector={"app": "orders"}, ports=[{"port": 80, "targetPort": "http"}]),
     )
     shop.kubectl(
         "apply", "-f", "-", stdin=re.search(r"```yaml\n(.*?)```", (support.ROOT / "README.md").read_text(), re.S)[1]
     )
-    shop.kubectl("wait", "--for=condition=Ready", "queuebinding/orders", "pod/orders", "--timeout=2m")
+    shop.kubectl("wait", "--for=condition=Ready", "queuebinding/orders", "--timeout=2m")
+    shop.ready("orders")
     assert shop.kubectl("get", "qb", "--no-headers").split()[:4] == ["orders", "True", "Polling", "2"]
 
     support.send_all(sqs, url, range(1000))

@@ -11,15 +11,27 @@ use axum::routing::post;
 use bytes::Bytes;
 use sqs_bridge::emulator::{Broker, MemoryQueue, Outgoing};
 use sqs_bridge::telemetry::admin::Server;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
-/// The backlog is topped up to this before each call.
+/// Once the tap is open, the backlog is topped up to this before each call.
 const BACKLOG: u64 = 200;
 
 pub struct Work {
     pub round_trip: Duration,
     pub function: Duration,
     pub body_bytes: usize,
+    /// Calls past this many wait their turn.
+    pub workers: usize,
+    /// Whether durations spread a hundredfold around their mean.
+    pub varies: bool,
+}
+
+impl Default for Work {
+    fn default() -> Self {
+        let usual = Duration::from_millis(20);
+        Self { round_trip: usual, function: usual, body_bytes: 1024, workers: Semaphore::MAX_PERMITS, varies: false }
+    }
 }
 
 pub struct Sample {
@@ -30,19 +42,24 @@ pub struct Sample {
 }
 
 #[derive(Default)]
-struct Counts {
+pub struct Counts {
+    backlog: AtomicU64,
     sent: AtomicU64,
     sqs_calls: AtomicU64,
+    open_calls: AtomicU64,
+    pub most_open_calls: AtomicU64,
+    pub busy_microseconds: AtomicU64,
+    pub longest_call_milliseconds: AtomicU64,
 }
 
-pub struct Bench {
+pub struct Rig {
     queue: MemoryQueue,
-    counts: Arc<Counts>,
+    pub counts: Arc<Counts>,
     sqs: Server,
     function: Server,
 }
 
-impl Bench {
+impl Rig {
     pub async fn start(work: Work) -> anyhow::Result<Self> {
         let (broker, counts) = (Broker::default(), Arc::new(Counts::default()));
         let queue = broker.create("bench", &[])?;
@@ -51,7 +68,7 @@ impl Bench {
         let network = from_fn(move |request: Request, next: Next| {
             let (queue, counts) = &shared;
             counts.sqs_calls.fetch_add(1, Relaxed);
-            for _ in queue.counts()[0]..BACKLOG {
+            for _ in queue.counts()[0]..counts.backlog.load(Relaxed) {
                 counts.sent.fetch_add(queue.send(Outgoing::new(&body)).is_ok().into(), Relaxed);
             }
             async move {
@@ -59,14 +76,28 @@ impl Bench {
                 next.run(request).await
             }
         });
+        let (seen, workers) = (counts.clone(), Arc::new(Semaphore::new(work.workers)));
         let handler = post(async move |_: Bytes| {
-            pause(work.function).await;
+            let arrived = Instant::now();
+            seen.most_open_calls.fetch_max(seen.open_calls.fetch_add(1, Relaxed) + 1, Relaxed);
+            let _worker = workers.acquire().await;
+            let duration = work.function.mul_f64(if work.varies { 100f64.powf(fastrand::f64()) / 21.5 } else { 1.0 });
+            pause(duration).await;
+            seen.busy_microseconds.fetch_add(duration.as_micros() as u64, Relaxed);
+            seen.longest_call_milliseconds.fetch_max(arrived.elapsed().as_millis() as u64, Relaxed);
+            seen.open_calls.fetch_sub(1, Relaxed);
             "{}"
         });
         let any_port = ([127, 0, 0, 1], 0).into();
         let function =
             Server::start(any_port, Router::new().route("/", handler).layer(DefaultBodyLimit::disable())).await?;
         Ok(Self { queue, counts, sqs: Server::start(any_port, broker.router().layer(network)).await?, function })
+    }
+
+    pub fn open_tap(&self) {
+        self.counts.backlog.store(BACKLOG, Relaxed);
+        // This one ends a long poll that is already open.
+        self.counts.sent.fetch_add(self.queue.send(Outgoing::new("{}")).is_ok().into(), Relaxed);
     }
 
     pub fn endpoint(&self) -> String {

@@ -1,19 +1,14 @@
-//! Runs the real binary, and a plain SDK loop beside it, against the embedded queue with a set round
-//! trip. `cargo bench -- --help` lists the options. Linux only: CPU and memory come from /proc.
-
-mod bench;
-mod plain_loop;
-mod process;
+//! The bridge and its peers, one after the other, on the same work.
 
 use std::time::Duration;
 
 use clap::Parser;
 
-use crate::bench::{Bench, Work};
 use crate::process::Consumer;
+use crate::rig::{Rig, Work};
 
 #[derive(Parser)]
-struct Args {
+pub struct Args {
     /// The time that SQS adds to each call
     #[arg(long, default_value = "20ms", value_parser = humantime::parse_duration)]
     round_trip: Duration,
@@ -30,35 +25,28 @@ struct Args {
     /// How long each measurement takes, after a second's warm-up
     #[arg(long, default_value = "10s", value_parser = humantime::parse_duration)]
     duration: Duration,
-    /// Cargo passes this
-    #[arg(long, hide = true)]
-    bench: bool,
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> anyhow::Result<()> {
-    if let Ok(job) = std::env::var(plain_loop::VARIABLE) {
-        return plain_loop::run(serde_json::from_str(&job)?).await;
-    }
-    let args = Args::parse();
+pub async fn run(args: &Args) -> anyhow::Result<()> {
     println!("consumer    batch  messages/s   limit  messages/CPU-s  SQS calls/message  peak MiB");
     for &batch_size in &args.batch_sizes {
         for name in ["sqs-bridge", "plain loop"] {
-            let Args { round_trip, function, concurrency, body_bytes, .. } = args;
-            let bench = Bench::start(Work { round_trip, function, body_bytes }).await?;
+            let Args { round_trip, function, concurrency, body_bytes, .. } = *args;
+            let rig = Rig::start(Work { round_trip, function, body_bytes, ..Work::default() }).await?;
+            rig.open_tap();
             let consumer = match name {
                 "sqs-bridge" => {
                     let window = if batch_size > 10 { "1s" } else { "0s" };
                     let spec = serde_json::json!({"batchSize": batch_size, "batchingWindow": window, "limits": {"concurrency": concurrency}});
-                    Consumer::bridge(&bench, spec).await?
+                    Consumer::bridge(&rig, spec).await?
                 }
                 _ if batch_size > 10 => continue,
-                _ => Consumer::plain_loop(&bench, batch_size, concurrency)?,
+                _ => Consumer::plain_loop(&rig, batch_size, concurrency)?,
             };
             tokio::time::sleep(Duration::from_secs(1)).await;
-            let (before, cpu_before) = (bench.sample(), consumer.cpu_seconds()?);
+            let (before, cpu_before) = (rig.sample(), consumer.cpu_seconds()?);
             tokio::time::sleep(args.duration).await;
-            let (after, cpu_after) = (bench.sample(), consumer.cpu_seconds()?);
+            let (after, cpu_after) = (rig.sample(), consumer.cpu_seconds()?);
 
             let deleted = (after.deleted - before.deleted) as f64;
             println!(

@@ -8,28 +8,26 @@ use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
-use crate::bench::Bench;
 use crate::plain_loop::{self, Job};
+use crate::rig::Rig;
 
 pub struct Consumer(Child);
 
 impl Consumer {
-    pub async fn bridge(bench: &Bench, mut spec: Value) -> anyhow::Result<Self> {
-        spec["queue"] = json!({"url": bench.queue_url()});
-        spec["target"]["url"] = json!(bench.function_url());
+    pub async fn bridge(rig: &Rig, mut spec: Value) -> anyhow::Result<Self> {
+        spec["queue"] = json!({"url": rig.queue_url()});
+        spec["target"]["url"] = json!(rig.function_url());
         let manifest = json!({"apiVersion": "sqsbridge.io/v1alpha1", "kind": "QueueBinding", "metadata": {"name": "bench"}, "spec": spec});
         let arguments = ["run", "-f", "-", "--admin-addr", "127.0.0.1:0", "--log-level", "warn"];
-        let mut child = command(env!("CARGO_BIN_EXE_sqs-bridge").as_ref(), bench).args(arguments).spawn()?;
+        let mut child = command(env!("CARGO_BIN_EXE_sqs-bridge").as_ref(), rig).args(arguments).spawn()?;
         child.stdin.take().context("no stdin")?.write_all(manifest.to_string().as_bytes()).await?;
         Ok(Self(child))
     }
 
-    pub fn plain_loop(bench: &Bench, batch_size: usize, concurrency: usize) -> anyhow::Result<Self> {
-        let job = Job { queue_url: bench.queue_url(), function_url: bench.function_url(), batch_size, concurrency };
+    pub fn plain_loop(rig: &Rig, batch_size: usize, concurrency: usize) -> anyhow::Result<Self> {
+        let job = Job { queue_url: rig.queue_url(), function_url: rig.function_url(), batch_size, concurrency };
         Ok(Self(
-            command(&std::env::current_exe()?, bench)
-                .env(plain_loop::VARIABLE, serde_json::to_string(&job)?)
-                .spawn()?,
+            command(&std::env::current_exe()?, rig).env(plain_loop::VARIABLE, serde_json::to_string(&job)?).spawn()?,
         ))
     }
 
@@ -49,14 +47,14 @@ impl Consumer {
     }
 }
 
-fn command(program: &Path, bench: &Bench) -> Command {
+fn command(program: &Path, rig: &Rig) -> Command {
     let mut command = Command::new(program);
     command.env_clear().kill_on_drop(true).stdin(Stdio::piped()).envs([
         ("AWS_EC2_METADATA_DISABLED", "true"),
         ("AWS_ACCESS_KEY_ID", "dummy"),
         ("AWS_SECRET_ACCESS_KEY", "dummy"),
         ("AWS_REGION", "us-east-1"),
-        ("AWS_ENDPOINT_URL", &bench.endpoint()),
+        ("AWS_ENDPOINT_URL", &rig.endpoint()),
     ]);
     command
 }

@@ -1,0 +1,43 @@
+//! Benchmarks of the real binary against the embedded queue. `cargo bench -- --help` lists them.
+//! Linux only: CPU and memory come from /proc.
+
+mod plain_loop;
+mod process;
+mod rig;
+mod scaling;
+mod throughput;
+
+use clap::{Parser, Subcommand};
+
+#[derive(Parser)]
+struct Args {
+    /// With none, all of them run
+    #[command(subcommand)]
+    benchmark: Option<Benchmark>,
+    /// Cargo passes this
+    #[arg(long, hide = true, global = true)]
+    bench: bool,
+}
+
+#[derive(Subcommand)]
+enum Benchmark {
+    /// Messages a second, and what each costs, beside the peers
+    Throughput(throughput::Args),
+    /// The ramp from idle, a function with four workers, and an idle binding
+    Scaling,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    if let Ok(job) = std::env::var(plain_loop::VARIABLE) {
+        return plain_loop::run(serde_json::from_str(&job)?).await;
+    }
+    let all = || vec![Benchmark::Throughput(Parser::parse_from([""])), Benchmark::Scaling];
+    for benchmark in Args::parse().benchmark.map_or_else(all, |one| vec![one]) {
+        match benchmark {
+            Benchmark::Throughput(args) => throughput::run(&args).await?,
+            Benchmark::Scaling => scaling::run().await?,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,103 @@
+//! Validation: a spec goes in, and settings that need no further checks come out.
+
+mod capacity;
+mod field;
+mod target;
+
+use std::time::Duration;
+
+pub use self::capacity::{Capacity, Limits};
+pub use self::field::{Invalid, http_url};
+use self::field::{duration, number, object_name};
+pub use self::target::{Destination, HeaderText, TargetSettings};
+use super::mounts::MountedKey;
+use super::spec::{self, Format, QueueBindingSpec};
+use crate::filter::Filter;
+use crate::queue::{self, QueueAddress};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub queue: QueueAddress,
+    pub auth: spec::Auth,
+    pub target: TargetSettings,
+    pub suspend: bool,
+    pub batch_size: usize,
+    pub batching_window: Duration,
+    pub filters: Vec<Filter>,
+    pub unwrap_sns: bool,
+    pub capacity: Capacity,
+}
+
+impl Settings {
+    pub fn check(spec: &QueueBindingSpec) -> Result<Self, Invalid> {
+        let batching_window = duration("batchingWindow", &spec.batching_window, Duration::from_mins(5))?;
+        let is_single = spec.target.format == Format::Message;
+        let batch_size =
+            number("batchSize", spec.batch_size.unwrap_or(if is_single { 1 } else { 10 }), 1..=10_000)? as usize;
+        if is_single && batch_size > 1 {
+            return Err(Invalid::new("batchSize", "target.format Message sends one message a call; remove batchSize"));
+        }
+        if batch_size > 10 && batching_window < Duration::from_secs(1) {
+            return Err(Invalid::new("batchSize", "a batch above 10 needs a batchingWindow of 1s or more"));
+        }
+        let capacity = capacity::check(spec)?;
+        Ok(Self {
+            queue: QueueAddress::parse(&spec.queue)?,
+            auth: auth(spec.auth.clone().unwrap_or_default())?,
+            target: target::check(spec)?,
+            suspend: spec.suspend,
+            // A larger batch could never be sent.
+            batch_size: batch_size.min(capacity.limits.messages_per_second.unwrap_or(usize::MAX)),
+            batching_window,
+            filters: filters(&spec.filters)?,
+            unwrap_sns: spec.unwrap_sns,
+            capacity,
+        })
+    }
+
+    /// The longest that a received message takes to reach the end of its call, when the function
+    /// accepts calls: it may wait for one open call, and on FIFO for the rest of its receive.
+    pub fn longest_delivery(&self) -> Duration {
+        let own_calls = if self.queue.is_fifo() { queue::MAX_BATCH.div_ceil(self.batch_size) } else { 1 };
+        self.target.timeout * (1 + own_calls as u32)
+    }
+
+    /// How long a drain may take: an open long poll, the delivery of what it brings, then deletes.
+    pub fn grace_period(&self) -> Duration {
+        queue::RECEIVE_DEADLINE + self.longest_delivery() + Duration::from_secs(15)
+    }
+
+    /// Every Secret and ConfigMap key that the poller reads.
+    pub fn mounted_keys(&self) -> Vec<MountedKey> {
+        let credentials = self.auth.secret_ref.iter().flat_map(|secret| MountedKey::credentials(&secret.name));
+        let headers = self.target.headers.iter().filter_map(|(_, text)| match text {
+            HeaderText::Secret(key) => Some(key.clone()),
+            HeaderText::Literal(_) => None,
+        });
+        credentials.chain(headers).chain(self.target.ca.clone()).collect()
+    }
+}
+
+fn filters(filters: &[spec::Filter]) -> Result<Vec<Filter>, Invalid> {
+    if filters.len() > 10 {
+        return Err(Invalid::new("filters", "must have at most 10 entries; join some with $or"));
+    }
+    let parse = |(index, filter): (usize, &spec::Filter)| {
+        Filter::parse(&filter.pattern)
+            .map_err(|error| Invalid::new(format!("filters[{index}].pattern"), error.to_string()))
+    };
+    filters.iter().enumerate().map(parse).collect()
+}
+
+fn auth(auth: spec::Auth) -> Result<spec::Auth, Invalid> {
+    if let Some(name) = &auth.service_account_name {
+        object_name("auth.serviceAccountName", name)?;
+    }
+    if let Some(secret) = &auth.secret_ref {
+        object_name("auth.secretRef.name", &secret.name)?;
+    }
+    if auth.assume_role.as_ref().is_some_and(|role| !role.arn.starts_with("arn:aws") || !role.arn.contains(":role/")) {
+        return Err(Invalid::new("auth.assumeRole.arn", "must look like arn:aws:iam::111122223333:role/NAME"));
+    }
+    Ok(auth)
+}
