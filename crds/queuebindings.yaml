@@ -112,6 +112,63 @@ spec:
                 x-kubernetes-validations:
                 - message: must be 5m or less
                   rule: duration(self) <= duration('5m')
+              deadLetter:
+                description: Where hopeless messages go, and which replies mark them.
+                nullable: true
+                properties:
+                  onStatus:
+                    description: >-
+                      HTTP statuses that dead-letter a message at once. A batch that gets one is
+                      tried singly first.
+                    items:
+                      format: int32
+                      type: integer
+                    maxItems: 200
+                    type: array
+                    x-kubernetes-validations:
+                    - message: must be from 400 to 599, and not the refusals 429 and 503
+                      rule: self.all(s, s >= 400 && s <= 599 && s != 429 && s != 503)
+                  queue:
+                    description: >-
+                      A queue of the same type as the source. The default is the target of the
+                      source's redrive policy.
+                    nullable: true
+                    properties:
+                      arn:
+                        description: The queue's ARN, such as arn:aws:sqs:eu-west-1:111122223333:orders.
+                        maxLength: 256
+                        nullable: true
+                        pattern: ^arn:aws[-a-z]*:sqs:[-a-z0-9]+:[0-9]+:[-_a-zA-Z0-9]+(\.fifo)?$
+                        type: string
+                      endpoint:
+                        description: >-
+                          Where to send SQS calls instead, such as http://localstack:4566. Never used for
+                          STS.
+                        maxLength: 1024
+                        nullable: true
+                        pattern: ^https?://[^/@?#\s]+([/?][^#\s]*)?$
+                        type: string
+                      region:
+                        description: >-
+                          The AWS Region, for a url that does not show one. Such a url defaults to
+                          us-east-1.
+                        maxLength: 63
+                        nullable: true
+                        pattern: ^[-a-z0-9]+$
+                        type: string
+                      url:
+                        description: |-
+                          The queue's URL, such as https://sqs.eu-west-1.amazonaws.com/111122223333/orders. A URL on a
+                          VPC endpoint or an emulator is called at that host.
+                        maxLength: 1024
+                        nullable: true
+                        pattern: ^https?://[^/@?#\s]+(/[^/?#\s]+)+/[-_a-zA-Z0-9]+(\.fifo)?/?$
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of url and arn
+                      rule: has(self.url) != has(self.arn)
+                type: object
               filters:
                 description: >-
                   Up to 10 filters. When there are any, a message that matches none is DELETED,
@@ -1229,6 +1286,63 @@ spec:
                   Whether the function's reply must be Lambda's partial batch response: empty, null, or a JSON
                   object that lists any failures under batchItemFailures. When false, any other body passes too.
                 type: boolean
+              retry:
+                description: >-
+                  When a failed message comes back. Without it, after the queue's visibility
+                  timeout.
+                nullable: true
+                properties:
+                  backoff:
+                    description: >-
+                      Exponential doubles the delay at each try, Linear adds initialDelay, and Fixed
+                      keeps it.
+                    enum:
+                    - Exponential
+                    - Linear
+                    - Fixed
+                    type: string
+                  initialDelay:
+                    default: 5s
+                    description: The delay after the first try, from 1s.
+                    maxLength: 32
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                  jitter:
+                    default: Full
+                    description: >-
+                      Full picks a delay from 1s up to the computed one, Half from its upper half,
+                      and None takes it as it is.
+                    enum:
+                    - Full
+                    - Half
+                    - None
+                    type: string
+                  maximumAttempts:
+                    description: >-
+                      A message that fails this many tries is dead-lettered. Without it, the queue's
+                      redrive policy decides.
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  maximumDelay:
+                    default: 15m
+                    description: The longest delay, up to 12h.
+                    maxLength: 32
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                required:
+                - backoff
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .initialDelay
+                  message: must be 1s or more
+                  rule: duration(self.initialDelay) >= duration('1s')
+                - fieldPath: .maximumDelay
+                  message: must be from initialDelay to 12h
+                  rule: >-
+                    duration(self.maximumDelay) >= duration(self.initialDelay) &&
+                    duration(self.maximumDelay) <= duration('12h')
               scaling:
                 default:
                   maximumPollers: 200
@@ -1447,6 +1561,12 @@ spec:
             - fieldPath: .limits.concurrencyPerEndpoint
               message: a ClusterIP hides its endpoints; set target.routing to Pods
               rule: "!has(self.limits) || !has(self.limits.concurrencyPerEndpoint) || !has(self.target.service) || !has(self.target.routing) || self.target.routing == 'Pods'"
+            - fieldPath: .deadLetter.queue
+              message: is the source queue itself; name another
+              rule: "!has(self.deadLetter) || !has(self.deadLetter.queue) || self.deadLetter.queue != self.queue"
+            - fieldPath: .deadLetter.queue
+              message: must be FIFO if the source is, and standard if not; name another
+              rule: "!has(self.deadLetter) || !has(self.deadLetter.queue) || (has(self.queue.url) ? self.queue.url : self.queue.arn).matches('[.]fifo/?$') == (has(self.deadLetter.queue.url) ? self.deadLetter.queue.url : self.deadLetter.queue.arn).matches('[.]fifo/?$')"
           status:
             default:
               observedGeneration: -1

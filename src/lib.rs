@@ -1,11 +1,12 @@
 //! AWS Lambda's SQS trigger, for Kubernetes.
 //!
 //! This library exists for the `sqs-bridge` binary, its tests and its benchmarks; it is not a
-//! stable API. Imports point one way: [`cli`] → [`controller`] | [`poller`] → the rest.
+//! stable API. Imports point one way: [`cli`] → [`controller`] | [`poller`] | [`dlq`] → the rest.
 
 pub mod api;
 pub mod cli;
 pub mod controller;
+pub mod dlq;
 pub mod emulator;
 pub mod filter;
 pub mod poller;

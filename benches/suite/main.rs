@@ -3,6 +3,7 @@
 
 mod plain_loop;
 mod process;
+mod redrive;
 mod rig;
 mod scaling;
 mod throughput;
@@ -25,6 +26,8 @@ enum Benchmark {
     Throughput(throughput::Args),
     /// The ramp from idle, a function with four workers, and an idle binding
     Scaling,
+    /// `dlq redrive` of 10,000 and 100,000 letters
+    Redrive,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -32,11 +35,12 @@ async fn main() -> anyhow::Result<()> {
     if let Ok(job) = std::env::var(plain_loop::VARIABLE) {
         return plain_loop::run(serde_json::from_str(&job)?).await;
     }
-    let all = || vec![Benchmark::Throughput(Parser::parse_from([""])), Benchmark::Scaling];
+    let all = || vec![Benchmark::Throughput(Parser::parse_from([""])), Benchmark::Scaling, Benchmark::Redrive];
     for benchmark in Args::parse().benchmark.map_or_else(all, |one| vec![one]) {
         match benchmark {
             Benchmark::Throughput(args) => throughput::run(&args).await?,
             Benchmark::Scaling => scaling::run().await?,
+            Benchmark::Redrive => redrive::run().await?,
         }
     }
     Ok(())

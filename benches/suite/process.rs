@@ -19,9 +19,13 @@ impl Consumer {
         spec["target"]["url"] = json!(rig.function_url());
         let manifest = json!({"apiVersion": "sqsbridge.io/v1alpha1", "kind": "QueueBinding", "metadata": {"name": "bench"}, "spec": spec});
         let arguments = ["run", "-f", "-", "--admin-addr", "127.0.0.1:0", "--log-level", "warn"];
-        let mut child = command(env!("CARGO_BIN_EXE_sqs-bridge").as_ref(), rig).args(arguments).spawn()?;
+        let Self(mut child) = Self::command(rig, &arguments)?;
         child.stdin.take().context("no stdin")?.write_all(manifest.to_string().as_bytes()).await?;
         Ok(Self(child))
+    }
+
+    pub fn command(rig: &Rig, arguments: &[&str]) -> anyhow::Result<Self> {
+        Ok(Self(command(env!("CARGO_BIN_EXE_sqs-bridge").as_ref(), rig).args(arguments).stdout(Stdio::null()).spawn()?))
     }
 
     pub fn plain_loop(rig: &Rig, batch_size: usize, concurrency: usize) -> anyhow::Result<Self> {

@@ -9,7 +9,8 @@ use axum::extract::{DefaultBodyLimit, Request};
 use axum::middleware::{Next, from_fn};
 use axum::routing::post;
 use bytes::Bytes;
-use sqs_bridge::emulator::{Broker, MemoryQueue, Outgoing};
+use sqs_bridge::emulator::{Broker, MemoryQueue};
+use sqs_bridge::queue::Outgoing;
 use sqs_bridge::telemetry::admin::Server;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
@@ -53,7 +54,8 @@ pub struct Counts {
 }
 
 pub struct Rig {
-    queue: MemoryQueue,
+    pub broker: Broker,
+    pub queue: MemoryQueue,
     pub counts: Arc<Counts>,
     sqs: Server,
     function: Server,
@@ -91,7 +93,13 @@ impl Rig {
         let any_port = ([127, 0, 0, 1], 0).into();
         let function =
             Server::start(any_port, Router::new().route("/", handler).layer(DefaultBodyLimit::disable())).await?;
-        Ok(Self { queue, counts, sqs: Server::start(any_port, broker.router().layer(network)).await?, function })
+        Ok(Self {
+            queue,
+            counts,
+            sqs: Server::start(any_port, broker.router().layer(network)).await?,
+            function,
+            broker,
+        })
     }
 
     pub fn open_tap(&self) {
@@ -126,7 +134,7 @@ async fn pause(duration: Duration) {
 }
 
 /// JSON with about as many quotes to escape as an ordinary order has.
-fn json_body(bytes: usize) -> String {
+pub fn json_body(bytes: usize) -> String {
     let item = r#"{"sku":"A-20417","description":"Blue cotton shirt, size M","quantity":2}"#;
     format!(r#"{{"items":[{}]}}"#, vec![item; (bytes.saturating_sub(11) / (item.len() + 1)).max(1)].join(","))
 }

@@ -1,6 +1,7 @@
 //! What users see: the `QueueBinding` resource, its validation, and what is reported back.
 
 pub mod assignment;
+pub mod failure;
 pub mod manifest;
 pub mod mounts;
 pub mod reason;

@@ -37,6 +37,12 @@ pub enum Reason {
     QueueError,
     CannotExtendVisibility,
 
+    // Dead letters.
+    NoDeadLetterQueue,
+    DeadLetterFailed,
+    RedriveActsFirst,
+    ShortDeadLetterRetention,
+
     // The function.
     TargetUnreachable,
     TargetRefusing,

@@ -13,7 +13,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::dev::{Sandbox, binding_for};
 use super::{print, signals};
-use crate::emulator::{MemoryQueue, Outgoing};
+use crate::emulator::MemoryQueue;
+use crate::queue::Outgoing;
 use crate::telemetry::admin::Server;
 use crate::telemetry::{BindingMetrics, DeleteReason};
 

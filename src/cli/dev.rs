@@ -112,9 +112,11 @@ impl Sandbox {
         mounts: Option<&Path>,
     ) -> anyhow::Result<BindingMetrics> {
         let settings = &mut binding.settings;
-        self.broker.create(&settings.queue.name, &[])?;
-        settings.queue.url = format!("{}/{ACCOUNT}/{}", self.endpoint(), settings.queue.name);
-        (settings.queue.endpoint, settings.queue.region) = (Some(self.endpoint()), REGION.into());
+        for queue in [&mut settings.queue].into_iter().chain(&mut settings.failures.dead_letter_queue) {
+            self.broker.create(&queue.name, &[])?;
+            queue.url = format!("{}/{ACCOUNT}/{}", self.endpoint(), queue.name);
+            (queue.endpoint, queue.region) = (Some(self.endpoint()), REGION.into());
+        }
         settings.auth = Default::default();
         let url = run::local_url(file, &binding, mounts.is_some())?;
         let (share, mounts) = (binding.settings.capacity.pollers, mounts.unwrap_or(file));

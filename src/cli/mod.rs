@@ -4,11 +4,13 @@ mod controller;
 mod crd;
 mod demo;
 mod dev;
+mod dlq;
 mod fleet;
 mod plan;
 mod poller;
 mod run;
 mod signals;
+mod terminal;
 
 use std::io::{ErrorKind, Write};
 
@@ -44,6 +46,9 @@ enum Command {
     Dev(dev::Args),
     /// Run the bindings of a manifest in this process, with no cluster
     Run(run::Args),
+    /// Read dead letters, and send chosen ones back
+    #[command(subcommand)]
+    Dlq(dlq::Command),
     /// Work out how many pollers a load needs
     Plan(plan::Args),
     /// Print the QueueBinding CustomResourceDefinition
@@ -67,6 +72,7 @@ impl Cli {
             Command::Dev(args) => dev::run(args).await,
             Command::Run(args) => run::run(args).await,
             Command::Plan(args) => plan::run(&args),
+            Command::Dlq(command) => dlq::run(command).await,
             Command::Crd => crd::run(),
             Command::Controller(args) => controller::run(args).await,
             Command::Poller(args) => poller::run(args).await,

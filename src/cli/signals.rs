@@ -4,7 +4,10 @@ use anyhow::bail;
 use tokio_util::sync::CancellationToken;
 
 /// Runs `work`, cancelling `stop` at the first signal.
-pub async fn supervise(stop: &CancellationToken, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+pub async fn supervise<T>(
+    stop: &CancellationToken,
+    work: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
     let mut signals = Signals::listen()?;
     tokio::pin!(work);
     tokio::select! {

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde_json::Value;
-
 use super::SqsError;
+use crate::queue::RedrivePolicy;
 
 /// Name, default, least and most.
 const NUMBERS: [(&str, u64, u64, u64); 5] = [
@@ -21,15 +20,9 @@ const INERT: [&str; 5] =
     ["Policy", "RedriveAllowPolicy", "KmsMasterKeyId", "KmsDataKeyReusePeriodSeconds", "SqsManagedSseEnabled"];
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Redrive {
-    pub queue_name: String,
-    pub max_receive_count: u32,
-}
-
-#[derive(Clone, Debug, PartialEq)]
 pub struct Attributes {
     pub values: BTreeMap<String, String>,
-    pub redrive: Option<Redrive>,
+    pub redrive: Option<RedrivePolicy>,
     pub is_fifo: bool,
 }
 
@@ -75,10 +68,6 @@ impl Attributes {
     }
 }
 
-fn redrive(policy: &str) -> Option<Redrive> {
-    let policy: Value = serde_json::from_str(policy).ok()?;
-    let count = &policy["maxReceiveCount"];
-    let count = count.as_u64().or_else(|| count.as_str()?.parse().ok()).filter(|count| (1..=1000).contains(count))?;
-    let (_, queue_name) = policy["deadLetterTargetArn"].as_str()?.rsplit_once(':')?;
-    Some(Redrive { queue_name: queue_name.into(), max_receive_count: count as u32 })
+fn redrive(policy: &str) -> Option<RedrivePolicy> {
+    RedrivePolicy::parse(policy).filter(|policy| (1..=1000).contains(&policy.max_receives))
 }

@@ -12,9 +12,11 @@ use crate::queue::is_queue_name;
 
 const MAX_QUEUES: usize = 10_000;
 
+pub(super) type Queues = Mutex<BTreeMap<String, MemoryQueue>>;
+
 #[derive(Clone, Default)]
 pub struct Broker {
-    queues: Arc<Mutex<BTreeMap<String, MemoryQueue>>>,
+    queues: Arc<Queues>,
     closing: CancellationToken,
 }
 
@@ -34,7 +36,12 @@ impl Broker {
             let message = "A queue already exists with the same name and different attributes.";
             return same.then_some(existing).ok_or_else(|| SqsError::new("QueueNameExists", message));
         }
-        let queue = MemoryQueue::new(name, Attributes::new(name.ends_with(".fifo")), self.closing.clone());
+        let queue = MemoryQueue::new(
+            name,
+            Attributes::new(name.ends_with(".fifo")),
+            Arc::downgrade(&self.queues),
+            self.closing.clone(),
+        );
         self.configure(&queue, &changes)?;
         let mut queues = self.queues.lock();
         if queues.len() >= MAX_QUEUES {
@@ -64,9 +71,9 @@ impl Broker {
     pub(super) fn configure(&self, queue: &MemoryQueue, changes: &BTreeMap<String, String>) -> Result<(), SqsError> {
         let attributes = queue.attributes().with(changes)?;
         let dead_letters = attributes.redrive.as_ref().map(|redrive| {
-            let target = self.queue(&redrive.queue_name).ok();
+            let target = self.queue(redrive.dead_letter_arn.rsplit(':').next().unwrap_or_default()).ok();
             let reason = "The dead-letter queue must exist and be of the same type as the source";
-            let unusable = || SqsError::invalid("RedrivePolicy", &redrive.queue_name, reason);
+            let unusable = || SqsError::invalid("RedrivePolicy", &redrive.dead_letter_arn, reason);
             target.filter(|target| target.attributes().is_fifo == attributes.is_fifo).ok_or_else(unusable)
         });
         let dead_letters = dead_letters.transpose()?;

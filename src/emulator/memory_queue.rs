@@ -1,7 +1,7 @@
 //! One emulated queue: its store behind a lock, with sending, deduplication and long polls.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
@@ -13,11 +13,14 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::attributes::Attributes;
+use super::broker::Queues;
 
 use super::store::{Store, Stored};
-use super::{ACCOUNT, Outgoing, REGION, SqsError};
+use super::{ACCOUNT, REGION, SqsError};
+
 use crate::queue::{
-    Body, EntryResult, Message, Queue, QueueError, QueueInfo, Receipt, ReceiveRequest, attributes_digest, body_digest,
+    Body, EntryResult, Message, Outgoing, Queue, QueueAddress, QueueError, QueueInfo, Receipt, ReceiveRequest,
+    attributes_digest, body_digest,
 };
 
 const DEDUPLICATION_WINDOW: Duration = Duration::from_mins(5);
@@ -28,6 +31,7 @@ pub struct MemoryQueue(Arc<Shared>);
 
 struct Shared {
     name: String,
+    siblings: Weak<Queues>,
     state: Mutex<State>,
     /// Wakes one long poll, which passes the turn on if it leaves messages behind.
     changed: Notify,
@@ -58,7 +62,7 @@ pub struct Sent {
 }
 
 impl MemoryQueue {
-    pub(super) fn new(name: &str, attributes: Attributes, closing: CancellationToken) -> Self {
+    pub(super) fn new(name: &str, attributes: Attributes, siblings: Weak<Queues>, closing: CancellationToken) -> Self {
         let (recent, recent_until) = Default::default();
         let state = Mutex::new(State {
             attributes,
@@ -69,7 +73,7 @@ impl MemoryQueue {
             recent_until,
         });
         let created = (Instant::now(), SystemTime::now());
-        Self(Arc::new(Shared { name: name.into(), state, changed: Notify::new(), closing, created }))
+        Self(Arc::new(Shared { name: name.into(), siblings, state, changed: Notify::new(), closing, created }))
     }
 
     pub fn arn(&self) -> String {
@@ -177,7 +181,7 @@ impl MemoryQueue {
     fn take(&self, request: ReceiveRequest) -> (Vec<Message>, Option<Instant>) {
         let now = Instant::now();
         let mut state = self.0.state.lock();
-        let max_receives = state.attributes.redrive.as_ref().map(|redrive| redrive.max_receive_count);
+        let max_receives = state.attributes.redrive.as_ref().map(|redrive| redrive.max_receives);
         let taken = state.store.take(request.max_messages, request.visibility, max_receives, &self.timestamp(now), now);
         let (next_change, dead_letters) = (state.store.next_change(), state.dead_letters.clone());
         // Two queues may name each other, so their locks are never held together.
@@ -244,10 +248,28 @@ impl State {
 }
 
 impl Queue for MemoryQueue {
+    fn sibling(&self, address: &QueueAddress) -> Result<Self, QueueError> {
+        let found = self.0.siblings.upgrade().and_then(|queues| queues.lock().get(&address.name).cloned());
+        found.ok_or_else(|| QueueError::of_code("QueueDoesNotExist", &address.name))
+    }
+
+    async fn send_batch(&self, messages: Vec<Outgoing>) -> Result<Vec<EntryResult>, QueueError> {
+        Ok(messages.into_iter().map(|message| self.send(message).map(drop)).map(entry_result).collect())
+    }
+
     async fn describe(&self) -> Result<QueueInfo, QueueError> {
         let [visible, not_visible, delayed] = self.counts();
-        let visibility_timeout = self.attributes().seconds("VisibilityTimeout");
-        Ok(QueueInfo { arn: self.arn(), visibility_timeout, visible, not_visible, delayed })
+        let attributes = self.attributes();
+        Ok(QueueInfo {
+            arn: self.arn(),
+            visibility_timeout: attributes.seconds("VisibilityTimeout"),
+            visible,
+            not_visible,
+            delayed,
+            retention: attributes.seconds("MessageRetentionPeriod"),
+            max_message_bytes: attributes.number("MaximumMessageSize") as usize,
+            redrive: attributes.redrive,
+        })
     }
 
     async fn receive(&self, request: ReceiveRequest) -> Result<Vec<Message>, QueueError> {

@@ -7,16 +7,16 @@
 
 mod attributes;
 mod broker;
+mod checks;
 mod error;
 mod memory_queue;
-mod outgoing;
+
 mod protocol;
 mod store;
 
 pub use broker::Broker;
 pub use error::SqsError;
 pub use memory_queue::MemoryQueue;
-pub use outgoing::Outgoing;
 
 pub const ACCOUNT: &str = "000000000000";
 pub const REGION: &str = "us-east-1";

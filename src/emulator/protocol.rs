@@ -15,7 +15,8 @@ use serde_json::{Value, json};
 
 use super::error::in_range;
 
-use super::{ACCOUNT, Broker, MemoryQueue, Outgoing, SqsError};
+use super::{ACCOUNT, Broker, MemoryQueue, SqsError};
+use crate::queue::Outgoing;
 use crate::queue::{MAX_BATCH, MAX_HIDDEN, MAX_MESSAGE_BYTES, MAX_WAIT, Message, ReceiveRequest, attributes_digest};
 
 /// A largest message with every character escaped, and room for the rest.

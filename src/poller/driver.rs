@@ -11,7 +11,7 @@ use super::Poller;
 use super::pipeline::Pipeline;
 use super::protocol::{Action, Completion};
 use crate::api::{Problem, Reason};
-use crate::queue::{CALL_DEADLINE, Queue, QueueError};
+use crate::queue::{CALL_DEADLINE, Queue, within};
 use crate::target::{Outcome, Target};
 
 const REPORT_EVERY: Duration = Duration::from_millis(250);
@@ -70,6 +70,14 @@ impl<Q: Queue, T: Target> Remote<Q, T> {
     async fn perform(&self, action: Action) -> Completion {
         match action {
             Action::Describe => Completion::Described(within(CALL_DEADLINE, self.queue.describe()).await),
+            Action::DescribeDeadLetters(address) => {
+                let call = async { self.queue.sibling(&address)?.describe().await };
+                Completion::DeadLettersDescribed(within(CALL_DEADLINE, call).await)
+            }
+            Action::SendDeadLetters(address, letters, copies) => {
+                let call = async { self.queue.sibling(&address)?.send_batch(copies).await };
+                Completion::DeadLettersSent(letters, within(CALL_DEADLINE, call).await)
+            }
             Action::ProbePermission => {
                 // SQS checks the permission first, and only then finds that the handle is void.
                 let change = vec![("sqs-bridge-permission-probe".into(), Duration::ZERO)];
@@ -84,7 +92,7 @@ impl<Q: Queue, T: Target> Remote<Q, T> {
                 Completion::Received(request, within(request.wait + CALL_DEADLINE, self.queue.receive(request)).await)
             }
             Action::Call(batch, records) => {
-                let outcome = timeout(self.call_timeout, self.target.call(&records)).await;
+                let outcome = timeout(self.call_timeout, self.target.call(batch.request_id, &records)).await;
                 Completion::Called(batch, outcome.unwrap_or_else(|_| self.timed_out()))
             }
             Action::Delete(deletions) => {
@@ -104,11 +112,6 @@ impl<Q: Queue, T: Target> Remote<Q, T> {
     fn timed_out(&self) -> Outcome {
         let limit = humantime::format_duration(self.call_timeout);
         let message = format!("the function did not answer within {limit}; speed it up, or raise target.timeout");
-        Outcome::Failed(Problem::new(Reason::TargetTimeout, message))
+        Outcome::failed(Reason::TargetTimeout, message)
     }
-}
-
-async fn within<T>(deadline: Duration, call: impl Future<Output = Result<T, QueueError>>) -> Result<T, QueueError> {
-    let silent = |_| QueueError::new(Reason::QueueUnreachable, format!("no reply within {} s", deadline.as_secs()));
-    timeout(deadline, call).await.map_err(silent)?
 }

@@ -20,8 +20,10 @@ pub enum Part {
     TargetSetup,
     Receive,
     Delete,
+    DeadLetters,
     Calls,
     Visibility,
+    DeadLetterSetup,
 }
 
 #[derive(Default)]
@@ -29,6 +31,7 @@ pub struct Health {
     problems: BTreeMap<Part, Problem>,
     last_failed_call: Option<Instant>,
     succeeded_since: bool,
+    last_failed_letter: Option<Instant>,
 }
 
 impl Health {
@@ -58,11 +61,26 @@ impl Health {
         self.set(Part::Calls, problem);
     }
 
+    pub fn dead_letter_failed(&mut self, problem: Problem, now: Instant) {
+        self.last_failed_letter = Some(now);
+        self.set(Part::DeadLetters, problem);
+    }
+
+    pub fn set_or_clear(&mut self, part: Part, problem: Option<Problem>) {
+        match problem {
+            Some(problem) => self.set(part, problem),
+            None => self.clear(part),
+        }
+    }
+
     pub fn call_succeeded(&mut self) {
         self.succeeded_since = true;
     }
 
-    pub fn forget_old_calls(&mut self, now: Instant) {
+    pub fn forget_old_failures(&mut self, now: Instant) {
+        if self.last_failed_letter.take_if(|failed| now >= *failed + CALM_WHEN_IDLE).is_some() {
+            self.clear(Part::DeadLetters);
+        }
         let calm = if self.succeeded_since { CALM_AFTER_SUCCESS } else { CALM_WHEN_IDLE };
         if self.last_failed_call.take_if(|failed| now >= *failed + calm).is_some() {
             self.clear(Part::Calls);

@@ -25,13 +25,32 @@ const LONGEST_LEAD: Duration = Duration::from_mins(1);
 
 const SHORTEST_RETRY: Duration = Duration::from_millis(250);
 
+/// When a message that is given back is to be visible again.
+#[derive(Clone, Copy, Debug)]
+pub enum Return {
+    /// Sooner will do, which often saves a call.
+    Within(Duration),
+    After(Duration),
+}
+
+impl Return {
+    fn delay(self) -> Duration {
+        let (Self::Within(delay) | Self::After(delay)) = self;
+        delay
+    }
+
+    fn is_met_by(self, hidden_for: Duration) -> bool {
+        matches!(self, Self::Within(delay) if hidden_for <= delay)
+    }
+}
+
 struct Lease {
     receipt: Receipt,
     hidden_until: Instant,
     ceiling: Instant,
     next: Next,
-    /// Once given back: for how much longer the message should stay hidden.
-    release: Option<Duration>,
+    /// Set once the message is given back.
+    release: Option<Return>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -65,12 +84,11 @@ impl Leases {
         self.take(key);
     }
 
-    /// Lets the message return within `delay`. That takes a call only if it is hidden for longer.
-    pub fn give_back(&mut self, key: Key, delay: Duration, now: Instant) {
+    pub fn give_back(&mut self, key: Key, when: Return, now: Instant) {
         let Some(mut lease) = self.take(key) else { return };
-        lease.release = Some(delay);
+        lease.release = Some(when);
         if lease.next != Next::InFlight {
-            if lease.hidden_until <= now + delay {
+            if when.is_met_by(lease.hidden_until - now) {
                 return;
             }
             lease.next = Next::ChangeAt(now);
@@ -102,11 +120,16 @@ impl Leases {
         {
             let mut lease = self.take(key)?;
             let room = Duration::from_secs((lease.ceiling - now).as_secs());
-            let timeout = lease.release.unwrap_or(timeout).min(room);
+            let timeout = lease.release.map_or(timeout, Return::delay).min(room);
             let helps = lease.release.is_some() || now + timeout > lease.hidden_until;
             lease.next = if helps { Next::InFlight } else { Next::Nothing };
             if helps {
-                changes.push(Change { key, receipt: lease.receipt.clone(), timeout });
+                changes.push(Change {
+                    key,
+                    receipt: lease.receipt.clone(),
+                    timeout,
+                    is_release: lease.release.is_some(),
+                });
             }
             self.put(key, lease);
         }
@@ -118,7 +141,7 @@ impl Leases {
     pub fn changed(&mut self, changes: &[Change], results: &[EntryResult], asked: Instant, now: Instant) -> Vec<Key> {
         self.open_calls -= 1;
         let mut void = Vec::new();
-        for (position, &Change { key, ref receipt, timeout }) in changes.iter().enumerate() {
+        for (position, &Change { key, ref receipt, timeout, is_release }) in changes.iter().enumerate() {
             let is_same_receive = self.leases.get(&key).is_some_and(|lease| lease.receipt == *receipt);
             let Some(mut lease) = is_same_receive.then(|| self.take(key)).flatten() else { continue };
             let result = results.get(position).copied().unwrap_or(EntryResult::Failed);
@@ -128,7 +151,7 @@ impl Leases {
             }
             lease.next = match lease.release {
                 // A release is tried once: if only its reply was lost, the message is another's by now.
-                Some(delay) if timeout <= delay => continue,
+                Some(when) if is_release || when.is_met_by(timeout) => continue,
                 Some(_) => Next::ChangeAt(now),
                 None if result == EntryResult::Done => {
                     lease.hidden_until = asked + timeout;

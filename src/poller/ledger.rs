@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Key;
 use super::line::Group;
-use crate::queue::Receipt;
+use crate::queue::{Message, Receipt};
 use crate::target::Record;
 use crate::telemetry::DeleteReason;
 
@@ -14,16 +14,29 @@ pub enum Stage {
     /// In line, or in a refused batch.
     Waiting,
     Calling,
+    DeadLettering,
     Done(DeleteReason),
 }
 
 pub struct Held {
     pub record: Arc<Record>,
+    /// The SNS envelope that the record was taken out of.
+    pub envelope: Option<Box<Message>>,
     /// The newest handle, which may be newer than the record's.
     pub receipt: Receipt,
     /// Set on FIFO queues only.
     pub group: Option<Group>,
     pub stage: Stage,
+}
+
+impl Held {
+    pub fn as_received(&self) -> &Message {
+        self.envelope.as_deref().unwrap_or(&self.record.message)
+    }
+
+    fn footprint(&self) -> usize {
+        self.record.footprint() + self.envelope.as_deref().map_or(0, Message::approximate_size)
+    }
 }
 
 #[derive(Default)]
@@ -37,7 +50,7 @@ pub struct Ledger {
 impl Ledger {
     pub fn insert(&mut self, held: Held) -> Key {
         self.next_key += 1;
-        self.bytes += held.record.footprint();
+        self.bytes += held.footprint();
         self.by_message_id.insert(held.record.message.message_id.clone(), self.next_key);
         self.held.insert(self.next_key, held);
         self.next_key
@@ -45,7 +58,7 @@ impl Ledger {
 
     pub fn remove(&mut self, key: Key) -> Option<Held> {
         let held = self.held.remove(&key)?;
-        self.bytes -= held.record.footprint();
+        self.bytes -= held.footprint();
         self.by_message_id.remove(&held.record.message.message_id);
         Some(held)
     }

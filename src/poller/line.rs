@@ -32,6 +32,8 @@ pub struct Batch {
     pub keys: Vec<Key>,
     /// The FIFO groups that are closed until this batch is finished.
     groups: Vec<Group>,
+    /// Of its latest call.
+    pub request_id: uuid::Uuid,
     pub history: History,
     pub ticket: Option<Ticket>,
 }
@@ -43,6 +45,8 @@ struct Lane {
     /// Those in `Line::ready`: up to a batch of them, and none while a batch is open.
     ready: Vec<Key>,
     behind: BTreeMap<Key, Entry>,
+    /// While its head is on its way to the dead-letter queue.
+    is_blocked: bool,
 }
 
 pub struct Line {
@@ -121,6 +125,20 @@ impl Line {
         }
     }
 
+    /// Keeps a group that is in a batch closed past the end of that batch.
+    pub fn block(&mut self, group: &Group) {
+        self.lanes.entry(group.clone()).or_default().is_blocked = true;
+    }
+
+    pub fn is_blocked(&self, group: &Group) -> bool {
+        self.lanes.get(group).is_some_and(|lane| lane.is_blocked)
+    }
+
+    pub fn unblock(&mut self, group: &Group) {
+        self.lanes.entry(group.clone()).or_default().is_blocked = false;
+        self.advance(group);
+    }
+
     /// Takes out a message that has no group.
     pub fn remove(&mut self, key: Key) {
         self.unready(key);
@@ -137,7 +155,7 @@ impl Line {
 
     /// Makes the front of an open group ready, and forgets a group that has nothing left.
     fn advance(&mut self, group: &Group) {
-        while let Some(lane) = self.lanes.get_mut(group).filter(|lane| lane.sent.is_empty()) {
+        while let Some(lane) = self.lanes.get_mut(group).filter(|lane| lane.sent.is_empty() && !lane.is_blocked) {
             if lane.ready.len() >= self.batch_size {
                 return;
             }

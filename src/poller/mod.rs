@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! receive ──▶ line ──▶ call ──▶ delete          (also what a filter rejects)
-//!              ▲        ├─────▶ give back       (failed: it returns after its visibility timeout)
+//!              ▲        ├─────▶ give back       (failed: it returns after its retry delay)
+//!              │        ├─────▶ dead-letter queue ──▶ delete
 //!              └────────┘ refused
 //! ```
 //!
@@ -11,6 +12,7 @@
 
 mod backoff;
 mod breaker;
+mod dead_letters;
 mod deletes;
 mod driver;
 mod health;
@@ -22,7 +24,7 @@ mod meter;
 mod pipeline;
 mod protocol;
 mod refusals;
-mod sns;
+mod retry;
 
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;

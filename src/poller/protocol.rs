@@ -4,28 +4,33 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Key;
+use super::dead_letters::Letter;
 use super::line::Batch;
 use crate::api::Problem;
-use crate::queue::{EntryResult, Message, QueueError, QueueInfo, Receipt, ReceiveRequest};
+use crate::queue::{EntryResult, Message, Outgoing, QueueAddress, QueueError, QueueInfo, Receipt, ReceiveRequest};
 use crate::target::{Outcome, Record};
 
 pub enum Action {
     Describe,
+    DescribeDeadLetters(QueueAddress),
     /// Finds out whether visibility may be changed, before a message depends on it.
     ProbePermission,
     RefreshTarget,
     Receive(ReceiveRequest),
     Call(Batch, Vec<Arc<Record>>),
     Delete(Vec<Deletion>),
+    SendDeadLetters(QueueAddress, Vec<Letter>, Vec<Outgoing>),
     ChangeVisibility(Vec<Change>),
 }
 
 pub enum Completion {
     Described(Result<QueueInfo, QueueError>),
+    DeadLettersDescribed(Result<QueueInfo, QueueError>),
     PermissionProbed(Result<Vec<EntryResult>, QueueError>),
     TargetRefreshed(Result<(), Problem>),
     Received(ReceiveRequest, Result<Vec<Message>, QueueError>),
     Called(Batch, Outcome),
+    DeadLettersSent(Vec<Letter>, Result<Vec<EntryResult>, QueueError>),
     Deleted(Vec<Deletion>, Result<Vec<EntryResult>, QueueError>),
     VisibilityChanged(Vec<Change>, Result<Vec<EntryResult>, QueueError>),
 }
@@ -39,4 +44,5 @@ pub struct Change {
     pub key: Key,
     pub receipt: Receipt,
     pub timeout: Duration,
+    pub is_release: bool,
 }

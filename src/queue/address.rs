@@ -56,6 +56,41 @@ impl QueueAddress {
         self.name.ends_with(".fifo")
     }
 
+    /// Another queue. With no endpoint of its own, it is reached as this one is: in the same Region,
+    /// or on an emulator, which has all of them.
+    pub fn neighbour(&self, queue: &QueueRef) -> Result<Self, Invalid> {
+        let other = Self::parse(queue)?;
+        let base = self.url.rsplitn(3, '/').last().unwrap_or_default();
+        Ok(match &self.endpoint {
+            Some(_) if other.endpoint.is_none() && (other.region == self.region || self.is_emulated()) => Self {
+                url: format!("{base}/{}/{}", other.account(), other.name),
+                endpoint: self.endpoint.clone(),
+                ..other
+            },
+            _ => other,
+        })
+    }
+
+    pub fn neighbour_by_arn(&self, arn: &str) -> Result<Self, Invalid> {
+        self.neighbour(&QueueRef { arn: Some(arn.into()), ..QueueRef::default() })
+    }
+
+    /// Whether the two are one queue, by whichever host each is reached.
+    pub fn is_same_queue(&self, other: &Self) -> bool {
+        (&self.region, self.account(), &self.name) == (&other.region, other.account(), &other.name)
+    }
+
+    pub fn account(&self) -> &str {
+        self.url.rsplit('/').nth(1).unwrap_or_default()
+    }
+
+    fn is_emulated(&self) -> bool {
+        let is_aws = |endpoint: &String| {
+            PARTITIONS.iter().any(|(_, plain, dual)| endpoint.ends_with(plain) || endpoint.ends_with(dual))
+        };
+        self.endpoint.as_ref().is_some_and(|endpoint| !is_aws(endpoint))
+    }
+
     fn from_arn(arn: &str) -> Result<Self, Invalid> {
         let malformed = || Invalid::new("queue.arn", "must look like arn:aws:sqs:eu-west-1:111122223333:NAME");
         let ["arn", partition, "sqs", region, account, name] = arn.split(':').collect::<Vec<_>>()[..] else {

@@ -13,6 +13,7 @@ pub enum Operation {
     Receive,
     Delete,
     ChangeVisibility,
+    Send,
 }
 
 impl Operation {
@@ -22,6 +23,7 @@ impl Operation {
             Self::Describe => "GetQueueAttributes",
             Self::Receive => "ReceiveMessage",
             Self::Delete => "DeleteMessage",
+            Self::Send => "SendMessage",
             Self::ChangeVisibility => "ChangeMessageVisibility",
         }
     }
@@ -71,11 +73,13 @@ impl QueueError {
             }
             Reason::CredentialsExpired => "renew the AWS credentials",
             Reason::CredentialsRejected => "check the AWS keys, the queue's Region and the node's clock",
-            Reason::QueueNotFound => "create the queue, or correct spec.queue",
-            Reason::KmsError => "check that the queue's KMS key is enabled, and allow kms:Decrypt on it",
+            Reason::QueueNotFound => "create the queue, or correct its address",
+            Reason::KmsError => {
+                "check that the queue's KMS key is enabled, and allow kms:Decrypt (to send, also kms:GenerateDataKey) on it"
+            }
             Reason::Throttled => "lower the load on the queue, or raise its quota",
-            Reason::QueueUnreachable => "check the network path and the address in spec.queue",
-            _ => "if it lasts, check that spec.queue points at SQS",
+            Reason::QueueUnreachable => "check the network path and the queue's address",
+            _ => "if it lasts, check that the queue's address points at SQS",
         };
         // The remedy comes first: the detail may be long enough to be cut.
         Problem::new(self.reason, format!("{action} failed; {remedy}. Cause: {}", self.detail))

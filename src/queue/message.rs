@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -45,6 +46,10 @@ impl Message {
         self.body.as_json().len() + values.flatten().map(String::len).sum::<usize>()
     }
 
+    pub fn sent_at(&self) -> Option<SystemTime> {
+        UNIX_EPOCH.checked_add(Duration::from_millis(self.attributes.get("SentTimestamp")?.parse().ok()?))
+    }
+
     pub fn receive_count(&self) -> u32 {
         self.attributes.get("ApproximateReceiveCount").and_then(|count| count.parse().ok()).unwrap_or(1)
     }
@@ -63,6 +68,10 @@ pub struct Attribute {
 }
 
 impl Attribute {
+    pub fn string(text: String) -> Self {
+        Self { data_type: "String".into(), string_value: Some(text), binary_value: None }
+    }
+
     /// The value as SQS measures and digests it.
     pub fn bytes(&self) -> Vec<u8> {
         match (&self.string_value, &self.binary_value) {

@@ -4,7 +4,9 @@ mod address;
 mod credentials;
 mod error;
 mod message;
+mod outgoing;
 mod raw_reply;
+pub mod sns;
 mod sqs;
 
 use std::sync::Arc;
@@ -14,12 +16,17 @@ pub use address::{QueueAddress, is_queue_name};
 pub use credentials::Identity;
 pub use error::{Operation, QueueError};
 pub use message::{Attribute, Body, Message, attributes_digest, body_digest};
+pub use outgoing::Outgoing;
 pub use sqs::SqsQueue;
+
+use crate::api::Reason;
 
 /// The most messages in one receive, delete or change of visibility.
 pub const MAX_BATCH: usize = 10;
 /// The largest message, attributes included.
 pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
+/// The most attributes that a sender may give a message.
+pub const MAX_ATTRIBUTES: usize = 10;
 /// The longest long poll.
 pub const MAX_WAIT: Duration = Duration::from_secs(20);
 /// The longest that a message stays hidden after one receive, extensions included.
@@ -28,6 +35,12 @@ pub const MAX_HIDDEN: Duration = Duration::from_hours(12);
 /// How long a call may take, beyond any time that it asks SQS to wait.
 pub const CALL_DEADLINE: Duration = Duration::from_secs(10);
 pub const RECEIVE_DEADLINE: Duration = MAX_WAIT.saturating_add(CALL_DEADLINE);
+
+/// Gives a call its deadline.
+pub async fn within<T>(deadline: Duration, call: impl Future<Output = Result<T, QueueError>>) -> Result<T, QueueError> {
+    let silent = |_| QueueError::new(Reason::QueueUnreachable, format!("no reply within {} s", deadline.as_secs()));
+    tokio::time::timeout(deadline, call).await.map_err(silent)?
+}
 
 /// A receipt handle: the right to delete or hide a message, until it is received again.
 pub type Receipt = Arc<str>;
@@ -39,6 +52,27 @@ pub struct QueueInfo {
     pub visible: u64,
     pub not_visible: u64,
     pub delayed: u64,
+    pub retention: Duration,
+    pub max_message_bytes: usize,
+    pub redrive: Option<RedrivePolicy>,
+}
+
+/// A queue's own rule for moving messages that were received too often.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RedrivePolicy {
+    pub dead_letter_arn: String,
+    pub max_receives: u32,
+}
+
+impl RedrivePolicy {
+    /// The count may be a number or a string.
+    pub fn parse(json: &str) -> Option<Self> {
+        let policy: serde_json::Value = json.parse().ok()?;
+        Some(Self {
+            dead_letter_arn: policy["deadLetterTargetArn"].as_str()?.into(),
+            max_receives: policy["maxReceiveCount"].to_string().trim_matches('"').parse().ok()?,
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +100,12 @@ impl EntryResult {
 
 /// One queue. Each method makes one attempt: deadlines and retries belong to the caller.
 /// Batch methods take up to [`MAX_BATCH`] entries and answer for each, in order.
-pub trait Queue: Send + Sync + 'static {
+pub trait Queue: Send + Sync + Sized + 'static {
+    /// Another queue, with the same identity. It makes no call.
+    fn sibling(&self, address: &QueueAddress) -> Result<Self, QueueError>;
+
+    fn send_batch(&self, messages: Vec<Outgoing>) -> impl Future<Output = Result<Vec<EntryResult>, QueueError>> + Send;
+
     fn describe(&self) -> impl Future<Output = Result<QueueInfo, QueueError>> + Send;
 
     fn receive(&self, request: ReceiveRequest) -> impl Future<Output = Result<Vec<Message>, QueueError>> + Send;

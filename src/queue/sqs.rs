@@ -2,20 +2,25 @@
 
 use std::time::Duration;
 
+use aws_sdk_sqs::config::Region;
 use aws_sdk_sqs::error::BuildError;
 use aws_sdk_sqs::types::{
     BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry,
-    MessageSystemAttributeName, QueueAttributeName,
+    MessageAttributeValue, MessageSystemAttributeName, MessageSystemAttributeValue, QueueAttributeName,
+    SendMessageBatchRequestEntry,
 };
 
 use super::credentials::{Identity, sdk_config};
 use super::raw_reply::RawReply;
-use super::{EntryResult, Message, Queue, QueueAddress, QueueError, QueueInfo, Receipt, ReceiveRequest};
+use super::{
+    EntryResult, MAX_MESSAGE_BYTES, Message, Outgoing, Queue, QueueAddress, QueueError, QueueInfo, Receipt,
+    ReceiveRequest, RedrivePolicy,
+};
 use crate::api::Reason;
 
 pub struct SqsQueue {
     client: aws_sdk_sqs::Client,
-    url: String,
+    address: QueueAddress,
 }
 
 impl SqsQueue {
@@ -27,13 +32,34 @@ impl SqsQueue {
         if let Some(endpoint) = &address.endpoint {
             config = config.endpoint_url(endpoint);
         }
-        Self { client: aws_sdk_sqs::Client::from_conf(config.build()), url: address.url.clone() }
+        Self { client: aws_sdk_sqs::Client::from_conf(config.build()), address: address.clone() }
     }
 }
 
 impl Queue for SqsQueue {
+    fn sibling(&self, address: &QueueAddress) -> Result<Self, QueueError> {
+        let mut client = self.client.clone();
+        if (&address.region, &address.endpoint) != (&self.address.region, &self.address.endpoint) {
+            let mut config = client.config().to_builder().region(Region::new(address.region.clone()));
+            config.set_endpoint_url(address.endpoint.clone());
+            client = aws_sdk_sqs::Client::from_conf(config.build());
+        }
+        Ok(Self { client, address: address.clone() })
+    }
+
+    async fn send_batch(&self, messages: Vec<Outgoing>) -> Result<Vec<EntryResult>, QueueError> {
+        let call = self
+            .client
+            .send_message_batch()
+            .queue_url(&self.address.url)
+            .set_entries(Some(by_position(&messages, send_entry)?));
+        let reply = call.send().await?;
+        entry_results(messages.len(), reply.successful().iter().map(|entry| entry.id.as_str()), reply.failed())
+    }
+
     async fn describe(&self) -> Result<QueueInfo, QueueError> {
-        let request = self.client.get_queue_attributes().queue_url(&self.url).attribute_names(QueueAttributeName::All);
+        let request =
+            self.client.get_queue_attributes().queue_url(&self.address.url).attribute_names(QueueAttributeName::All);
         let attributes = request.send().await?.attributes.unwrap_or_default();
         let missing = |name| QueueError::new(Reason::QueueError, format!("the reply has no usable {name}"));
         let number = |name| attributes.get(&name).and_then(|text| text.parse().ok()).ok_or_else(|| missing(name));
@@ -44,6 +70,10 @@ impl Queue for SqsQueue {
             visible: number(QueueAttributeName::ApproximateNumberOfMessages)?,
             not_visible: number(QueueAttributeName::ApproximateNumberOfMessagesNotVisible)?,
             delayed: number(QueueAttributeName::ApproximateNumberOfMessagesDelayed)?,
+            retention: Duration::from_secs(number(QueueAttributeName::MessageRetentionPeriod).unwrap_or_default()),
+            max_message_bytes: number(QueueAttributeName::MaximumMessageSize)
+                .map_or(MAX_MESSAGE_BYTES, |bytes| bytes as usize),
+            redrive: attributes.get(&QueueAttributeName::RedrivePolicy).and_then(|json| RedrivePolicy::parse(json)),
         })
     }
 
@@ -51,7 +81,7 @@ impl Queue for SqsQueue {
         let call = self
             .client
             .receive_message()
-            .queue_url(&self.url)
+            .queue_url(&self.address.url)
             .max_number_of_messages(request.max_messages as i32)
             .wait_time_seconds(seconds(request.wait))
             .visibility_timeout(seconds(request.visibility))
@@ -64,7 +94,8 @@ impl Queue for SqsQueue {
         let entries = by_position(&receipts, |id, receipt| {
             DeleteMessageBatchRequestEntry::builder().id(id).receipt_handle(&**receipt).build()
         })?;
-        let reply = self.client.delete_message_batch().queue_url(&self.url).set_entries(Some(entries)).send().await?;
+        let reply =
+            self.client.delete_message_batch().queue_url(&self.address.url).set_entries(Some(entries)).send().await?;
         entry_results(receipts.len(), reply.successful().iter().map(|entry| entry.id.as_str()), reply.failed())
     }
 
@@ -73,10 +104,33 @@ impl Queue for SqsQueue {
             let entry = ChangeMessageVisibilityBatchRequestEntry::builder().id(id).receipt_handle(&**receipt);
             entry.visibility_timeout(seconds(*timeout)).build()
         })?;
-        let call = self.client.change_message_visibility_batch().queue_url(&self.url).set_entries(Some(entries));
+        let call =
+            self.client.change_message_visibility_batch().queue_url(&self.address.url).set_entries(Some(entries));
         let reply = call.send().await?;
         entry_results(changes.len(), reply.successful().iter().map(|entry| entry.id.as_str()), reply.failed())
     }
+}
+
+fn send_entry(id: String, message: &Outgoing) -> Result<SendMessageBatchRequestEntry, BuildError> {
+    let mut entry = SendMessageBatchRequestEntry::builder()
+        .id(id)
+        .message_body(&message.message_body)
+        .set_message_group_id(message.message_group_id.clone())
+        .set_message_deduplication_id(message.message_deduplication_id.clone());
+    for (name, attribute) in &message.message_attributes {
+        let value = MessageAttributeValue::builder()
+            .data_type(&attribute.data_type)
+            .set_string_value(attribute.string_value.clone())
+            .set_binary_value(attribute.binary_value.is_some().then(|| attribute.bytes().into()));
+        entry = entry.message_attributes(name, value.build()?);
+    }
+    for (name, attribute) in &message.message_system_attributes {
+        let value = MessageSystemAttributeValue::builder()
+            .data_type(&attribute.data_type)
+            .set_string_value(attribute.string_value.clone());
+        entry = entry.message_system_attributes(name.as_str().into(), value.build()?);
+    }
+    entry.build()
 }
 
 fn seconds(duration: Duration) -> i32 {

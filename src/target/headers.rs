@@ -17,8 +17,7 @@ const MAX_TRACE_BYTES: usize = 512;
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
 
-pub fn add_call(headers: &mut HeaderMap, deadline: SystemTime) {
-    let id = uuid::Builder::from_random_bytes(fastrand::u128(..).to_ne_bytes()).into_uuid();
+pub fn add_call(headers: &mut HeaderMap, id: uuid::Uuid, deadline: SystemTime) {
     set(headers, "x-request-id", id.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer()));
     let milliseconds = deadline.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
     headers.insert("x-sqs-bridge-deadline-ms", milliseconds.into());

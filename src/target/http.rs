@@ -18,6 +18,7 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use parking_lot::Mutex;
 use rustls::ClientConfig;
 use tokio::sync::Semaphore;
+use uuid::Uuid;
 
 use super::reply::{bad_reply, failing, judge_body, judge_head};
 use super::tls::Trust;
@@ -123,8 +124,8 @@ impl HttpTarget {
         }
     }
 
-    fn request(&self, url: Uri, mut headers: HeaderMap, records: &[Arc<Record>]) -> Request<Payload> {
-        headers::add_call(&mut headers, SystemTime::now() + self.settings.timeout);
+    fn request(&self, url: Uri, id: Uuid, mut headers: HeaderMap, records: &[Arc<Record>]) -> Request<Payload> {
+        headers::add_call(&mut headers, id, SystemTime::now() + self.settings.timeout);
         if let [only] = records {
             headers::add_trace(&mut headers, &only.message);
         }
@@ -140,8 +141,8 @@ impl HttpTarget {
         request
     }
 
-    async fn post(&self, session: &Session, url: Uri, records: &[Arc<Record>]) -> Outcome {
-        let request = self.request(url, session.headers.clone(), records);
+    async fn post(&self, session: &Session, url: Uri, id: Uuid, records: &[Arc<Record>]) -> Outcome {
+        let request = self.request(url, id, session.headers.clone(), records);
 
         let (head, incoming) = match session.client.request(request).await {
             Ok(response) => response.into_parts(),
@@ -213,17 +214,17 @@ impl Target for HttpTarget {
         self.route.as_ref().and_then(|route| route.endpoints.as_ref()).map_or(1, Endpoints::usable)
     }
 
-    async fn call(&self, records: &[Arc<Record>]) -> Outcome {
+    async fn call(&self, id: Uuid, records: &[Arc<Record>]) -> Outcome {
         let (Some(Route { url, endpoints }), Some(session)) = (&self.route, self.session.lock().clone()) else {
             return unreachable("it is not set up yet");
         };
-        let Some(endpoints) = endpoints else { return self.post(&session, url.clone(), records).await };
+        let Some(endpoints) = endpoints else { return self.post(&session, url.clone(), id, records).await };
         let Some(mut pod) = endpoints.choose() else { return unreachable("its Service has no ready pod with room") };
         let outcome = match Builder::from(url.clone()).authority(pod.address.to_string()).build() {
-            Ok(url) => self.post(&session, url, records).await,
+            Ok(url) => self.post(&session, url, id, records).await,
             Err(error) => unreachable(&error.to_string()),
         };
-        pod.succeeded = matches!(&outcome, Outcome::Answered { failed } if failed.len() < records.len());
+        pod.succeeded = matches!(&outcome, Outcome::Answered { failed } if failed.iter().filter(|item| !item.is_permanent).count() < records.len());
         outcome
     }
 }

@@ -11,20 +11,43 @@ mod tls;
 use std::sync::Arc;
 use std::time::Duration;
 
+use uuid::Uuid;
+
 pub use self::endpoints::Endpoints;
 pub use self::http::{HttpTarget, Route};
-use crate::api::Problem;
+use crate::api::{Problem, Reason};
 pub use event::{EVENT_OVERHEAD, MAX_EVENT_BYTES, Record, Source, event};
 
 /// What came of one call.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
-    /// The function ran. Every record is done, except those at these positions.
-    Answered { failed: Vec<usize> },
+    /// The function ran. Every record is done, except these.
+    Answered { failed: Vec<ItemFailure> },
     /// The function did not take the call, so the same call can be made again.
     Refused(Refusal),
     /// The function may have run, but nothing is known to be done.
-    Failed(Problem),
+    Failed {
+        problem: Problem,
+        /// Set if the reply's status was the failure.
+        status: Option<u16>,
+    },
+}
+
+/// An entry of `batchItemFailures`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ItemFailure {
+    /// Of its record in the call.
+    pub position: usize,
+    pub is_permanent: bool,
+    pub retry_after: Option<Duration>,
+    /// The function's own words, which go into the dead letter and nowhere else.
+    pub message: String,
+}
+
+impl Outcome {
+    pub fn failed(reason: Reason, message: impl AsRef<str>) -> Self {
+        Self::Failed { problem: Problem::new(reason, message), status: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,5 +66,5 @@ pub trait Target: Send + Sync + 'static {
         1
     }
 
-    fn call(&self, records: &[Arc<Record>]) -> impl Future<Output = Outcome> + Send;
+    fn call(&self, request_id: Uuid, records: &[Arc<Record>]) -> impl Future<Output = Outcome> + Send;
 }

@@ -11,11 +11,16 @@ use http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Outcome, Refusal};
+use super::{ItemFailure, Outcome, Refusal};
 use crate::api::{Problem, Reason};
 
 const FAILURES: &str = "batchItemFailures";
 const ERROR_KEYS: [&str; 2] = ["errorType", "errorMessage"];
+
+const MAX_ERROR_BYTES: usize = 1024;
+
+/// A map, because a derived struct would also accept an array.
+type Entry<'a> = HashMap<String, &'a RawValue>;
 
 /// The outcome, if the status and headers alone show that the function did not succeed.
 pub fn judge_head(head: &Parts, now: SystemTime) -> Option<Outcome> {
@@ -34,7 +39,11 @@ pub fn judge_head(head: &Parts, now: SystemTime) -> Option<Outcome> {
         )));
     }
     if !status.is_success() {
-        return Some(failing(&format!("answered {status}; see its logs, and check the path in spec.target")));
+        let message = format!("the function answered {status}; see its logs, and check the path in spec.target");
+        return Some(Outcome::Failed {
+            problem: Problem::new(Reason::TargetFailing, message),
+            status: Some(status.as_u16()),
+        });
     }
     let marker = ["x-amz-function-error", "error-type"].into_iter().find(|name| head.headers.contains_key(*name))?;
     Some(failing(&format!("reported an error in the {marker} header; see its logs")))
@@ -67,10 +76,7 @@ fn judge_other_text(text: &str, perhaps_cut_short: bool, strict: bool) -> Outcom
         return bad_reply("has no Content-Length and may have been cut short; send the header, or answer 204");
     }
     if text.contains("Task timed out after") {
-        return Outcome::Failed(Problem::new(
-            Reason::TargetTimeout,
-            "the function's runtime timed out; raise its timeout",
-        ));
+        return Outcome::failed(Reason::TargetTimeout, "the function's runtime timed out; raise its timeout");
     }
     let hints_at_failure = || ERROR_KEYS.iter().chain([&FAILURES]).any(|key| text.contains(key));
     match (text, strict) {
@@ -84,8 +90,6 @@ fn judge_other_text(text: &str, perhaps_cut_short: bool, strict: bool) -> Outcom
 }
 
 fn judge_list<'a>(list: &RawValue, ids: impl Iterator<Item = &'a str>) -> Outcome {
-    // A map, because a derived struct would also accept an array.
-    type Entry<'a> = HashMap<String, &'a RawValue>;
     let malformed =
         || bad_reply(r#"has a malformed batchItemFailures; list entries like {"itemIdentifier": "MESSAGE ID"}"#);
     let Ok(entries) = Option::<Vec<Entry<'_>>>::deserialize(list) else { return malformed() };
@@ -99,13 +103,30 @@ fn judge_list<'a>(list: &RawValue, ids: impl Iterator<Item = &'a str>) -> Outcom
             return malformed();
         };
         match positions.get(id.as_str()) {
-            Some(&position) => failed.push(position),
+            Some(&position) => failed.push(item_failure(position, &entry)),
             None => return bad_reply("lists an itemIdentifier that is not in the batch; use the record's messageId"),
         }
     }
-    failed.sort_unstable();
-    failed.dedup();
+    // Of two entries for one message, the one that keeps it wins.
+    failed.sort_by_key(|item| (item.position, item.is_permanent));
+    failed.dedup_by_key(|item| item.position);
     Outcome::Answered { failed }
+}
+
+/// A field of the wrong type is passed over, which leaves an ordinary failure.
+fn item_failure(position: usize, entry: &Entry<'_>) -> ItemFailure {
+    let seconds = entry.get("retryAfterSeconds").and_then(|value| f64::deserialize(*value).ok());
+    let message = entry.get("errorMessage").and_then(|value| String::deserialize(*value).ok()).unwrap_or_default();
+    ItemFailure {
+        position,
+        is_permanent: entry.get("retryable").is_some_and(|value| value.get() == "false"),
+        retry_after: seconds.and_then(duration),
+        message: message[..message.floor_char_boundary(MAX_ERROR_BYTES)].into(),
+    }
+}
+
+fn duration(seconds: f64) -> Option<Duration> {
+    (seconds >= 0.0).then(|| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
 }
 
 /// Otherwise the body ends where the connection does, and a crash looks like a complete reply.
@@ -118,17 +139,17 @@ fn has_known_end(head: &Parts) -> bool {
 fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     let text = headers.get(RETRY_AFTER)?.to_str().ok()?;
     match text.parse::<f64>() {
-        Ok(seconds) if seconds >= 0.0 => Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)),
-        _ => httpdate::parse_http_date(text).ok()?.duration_since(now).ok(),
+        Ok(seconds) => duration(seconds),
+        Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(now).ok(),
     }
 }
 
 pub fn failing(what: &str) -> Outcome {
-    Outcome::Failed(Problem::new(Reason::TargetFailing, format!("the function {what}")))
+    Outcome::failed(Reason::TargetFailing, format!("the function {what}"))
 }
 
 pub fn bad_reply(what: &str) -> Outcome {
-    Outcome::Failed(Problem::new(Reason::BadReply, format!("the function's reply {what}")))
+    Outcome::failed(Reason::BadReply, format!("the function's reply {what}"))
 }
 
 #[cfg(test)]

@@ -15,6 +15,7 @@ const SECONDS: &[f64] = &[
 pub enum DeleteReason {
     Processed,
     Filtered,
+    DeadLettered,
 }
 
 #[derive(Clone)]
@@ -25,11 +26,12 @@ pub struct BindingMetrics {
     pub failed: IntCounter,
     pub filtered_out: IntCounter,
     /// In the order of [`DeleteReason`], so that counting costs no lookup.
-    deleted: [IntCounter; 2],
+    deleted: [IntCounter; 3],
     pub call_seconds: Histogram,
     pub visible: Reading,
     pub not_visible: Reading,
     pub delayed: Reading,
+    pub dead_letters: Reading,
     pub pollers: Gauge,
     pub minimum_pollers: Gauge,
     pub maximum_pollers: Gauge,
@@ -53,11 +55,12 @@ impl BindingMetrics {
             invoked: new.counter("invoked_events_total", "Messages sent to the function, retries included.")?,
             failed: new.counter("failed_invoke_events_total", "Messages that the function failed or refused.")?,
             filtered_out: new.counter("filtered_out_events_total", "Messages that matched no filter.")?,
-            deleted: ["processed", "filtered"].map(|reason| deleted.with_label_values(&[reason])),
+            deleted: ["processed", "filtered", "dead_lettered"].map(|reason| deleted.with_label_values(&[reason])),
             call_seconds: new.histogram("call_duration_seconds", "How long calls take, refusals aside.", SECONDS)?,
             visible: new.reading("approximate_number_of_messages_visible", "Messages waiting in the queue.")?,
             not_visible: new.reading("approximate_number_of_messages_not_visible", "Messages in flight.")?,
             delayed: new.reading("approximate_number_of_messages_delayed", "Messages that their sender delayed.")?,
+            dead_letters: new.reading("dead_letters_waiting", "Messages in the dead-letter queue.")?,
             pollers: new.gauge("provisioned_pollers", "Pollers in this pod.")?,
             minimum_pollers: new.gauge("minimum_pollers", "The fewest pollers over all pods.")?,
             maximum_pollers: new.gauge("maximum_pollers", "The most pollers over all pods.")?,

@@ -10,7 +10,8 @@ use axum::middleware::{Next, from_fn};
 use http::HeaderMap;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use sqs_bridge::emulator::{MemoryQueue, Outgoing};
+use sqs_bridge::emulator::MemoryQueue;
+use sqs_bridge::queue::Outgoing;
 use sqs_bridge::telemetry::admin::Server;
 use tokio::process::Command;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::routing::post;
 use serde_json::json;
-use sqs_bridge::emulator::Outgoing;
+use sqs_bridge::queue::Outgoing;
 use tokio::sync::Semaphore;
 
 use crate::harness::{Bridge, Function, Sqs, bodies, eventually, output, serve};

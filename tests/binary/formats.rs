@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use axum::Router;
 use axum::routing::post;
 use serde_json::{Value, json};
-use sqs_bridge::emulator::Outgoing;
+use sqs_bridge::queue::Outgoing;
 
 use crate::harness::{Bridge, Function, Sqs, bodies, eventually, serve};
 

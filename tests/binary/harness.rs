@@ -17,7 +17,8 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use sqs_bridge::api::report::{Report, Reports};
-use sqs_bridge::emulator::{Broker, MemoryQueue, Outgoing};
+use sqs_bridge::emulator::{Broker, MemoryQueue};
+use sqs_bridge::queue::Outgoing;
 use sqs_bridge::telemetry::admin::Server;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
@@ -93,8 +94,12 @@ impl Sqs {
 
     /// A binding of the same name as its queue.
     pub fn binding(&self, name: &str, mut spec: Value) -> Value {
-        spec["queue"] = json!({"url": format!("http://{}/000000000000/{name}", self.server.address)});
+        spec["queue"] = json!({"url": self.url(name)});
         binding(name, &spec)
+    }
+
+    pub fn url(&self, name: &str) -> String {
+        format!("http://{}/000000000000/{name}", self.server.address)
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod auth;
 mod commands;
+mod dlq;
 mod filters;
 mod formats;
 mod harness;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustls::pki_types::PrivateKeyDer;
 use serde_json::json;
-use sqs_bridge::emulator::Outgoing;
+use sqs_bridge::queue::Outgoing;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 

@@ -69,3 +69,15 @@
 - {spec: {limits: {concurrencyPerEndpoint: 1}, target: {service: {name: f}}}}
 - {invalid: limits.concurrencyPerEndpoint, spec: {limits: {concurrencyPerEndpoint: 1}, target: {service: {name: f}, routing: Service}}}
 - {invalid: target.routing, spec: {target: {url: "http://f/", routing: Pods}}}
+- {spec: {retry: {backoff: Linear, jitter: None, maximumAttempts: 3}, deadLetter: {queue: {url: "http://sqs/1/d"}, onStatus: [400]}}}
+- {invalid: retry, spec: {retry: {maximumAttempts: 3}}}
+- {invalid: retry.initialDelay, spec: {retry: {backoff: Fixed, initialDelay: 500ms}}}
+- {invalid: retry.maximumDelay, spec: {retry: {backoff: Fixed, initialDelay: 1h}}}
+- {invalid: retry.maximumDelay, spec: {retry: {backoff: Fixed, maximumDelay: 13h}}}
+- {invalid: retry.maximumAttempts, spec: {retry: {backoff: Fixed, maximumAttempts: 0}}}
+- {invalid: deadLetter.onStatus, spec: {deadLetter: {onStatus: [200]}}}
+- {invalid: deadLetter.onStatus, spec: {deadLetter: {onStatus: [429]}}}
+- {invalid: deadLetter.queue, spec: {deadLetter: {queue: {url: "http://sqs/1/q"}}}}
+- {invalid: deadLetter.queue, beyondCel: true, spec: {deadLetter: {queue: {arn: "arn:aws:sqs:us-east-1:1:q"}}}}
+- {invalid: deadLetter.queue, spec: {deadLetter: {queue: {url: "http://sqs/1/d.fifo"}}}}
+- {invalid: deadLetter.queue.url, spec: {deadLetter: {queue: {url: "sqs/1/d"}}}}

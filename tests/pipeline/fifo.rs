@@ -2,8 +2,8 @@
 
 use serde_json::json;
 use sqs_bridge::api::Reason;
-use sqs_bridge::emulator::Outgoing;
 use sqs_bridge::queue::Operation;
+use sqs_bridge::queue::Outgoing;
 use tokio::time::sleep;
 
 use crate::network::Fault;

@@ -7,7 +7,7 @@ use bytes::Buf;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use sqs_bridge::api::{Problem, Reason};
 use sqs_bridge::queue::Receipt;
-use sqs_bridge::target::{Outcome, Record, Refusal, Target, event};
+use sqs_bridge::target::{ItemFailure, Outcome, Record, Refusal, Target, event};
 use tokio::time::{Instant, sleep};
 
 #[derive(Clone, Debug)]
@@ -33,12 +33,28 @@ impl Call {
     /// The messages that the function called done.
     pub fn accepted(&self) -> Vec<&String> {
         let Some(Outcome::Answered { failed }) = &self.outcome else { return Vec::new() };
-        self.names.iter().enumerate().filter(|(position, _)| !failed.contains(position)).map(|(_, name)| name).collect()
+        self.names
+            .iter()
+            .enumerate()
+            .filter(|(position, _)| failed.iter().all(|item| item.position != *position))
+            .map(|(_, name)| name)
+            .collect()
+    }
+
+    /// Whether the call shows that this very message failed.
+    pub fn singles_out(&self, name: &str) -> bool {
+        let is_answer = matches!(self.outcome, Some(Outcome::Answered { .. }));
+        self.has(name) && !self.accepted().iter().any(|each| *each == name) && (is_answer || self.names.len() == 1)
     }
 
     /// A reply that lists some messages as failed.
     pub fn failing(&self, mut fails: impl FnMut(&str) -> bool) -> Outcome {
-        Outcome::Answered { failed: (0..self.names.len()).filter(|position| fails(&self.names[*position])).collect() }
+        self.failing_as(&ItemFailure::default(), &mut fails)
+    }
+
+    pub fn failing_as(&self, item: &ItemFailure, mut fails: impl FnMut(&str) -> bool) -> Outcome {
+        let positions = (0..self.names.len()).filter(|position| fails(&self.names[*position]));
+        Outcome::Answered { failed: positions.map(|position| ItemFailure { position, ..item.clone() }).collect() }
     }
 }
 
@@ -47,7 +63,15 @@ pub fn done() -> Outcome {
 }
 
 pub fn error() -> Outcome {
-    Outcome::Failed(Problem::new(Reason::TargetFailing, "500"))
+    status(500)
+}
+
+pub fn status(status: u16) -> Outcome {
+    Outcome::Failed { problem: Problem::new(Reason::TargetFailing, "bad status"), status: Some(status) }
+}
+
+pub fn permanent(message: &str) -> ItemFailure {
+    ItemFailure { is_permanent: true, message: message.into(), ..ItemFailure::default() }
 }
 
 pub fn refusal(reason: Reason, retry_after: Option<Duration>) -> Outcome {
@@ -119,7 +143,7 @@ impl Target for Function {
         Ok(())
     }
 
-    async fn call(&self, records: &[Arc<Record>]) -> Outcome {
+    async fn call(&self, _: uuid::Uuid, records: &[Arc<Record>]) -> Outcome {
         let name = |record: &Arc<Record>| record.message.body.text().split(' ').next().unwrap().to_owned();
         let (index, (duration, outcome)) = {
             let shared = &mut *self.0.lock();

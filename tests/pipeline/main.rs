@@ -3,10 +3,12 @@
 
 mod adaptive;
 mod batching;
+mod dead_letters;
 mod fifo;
 mod function;
 mod network;
 mod outages;
+mod redrive;
 mod scaling;
 mod shutdown;
 mod simulation;

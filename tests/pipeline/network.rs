@@ -6,7 +6,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use sqs_bridge::api::Reason;
 use sqs_bridge::emulator::MemoryQueue;
-use sqs_bridge::queue::{EntryResult, Message, Operation, Queue, QueueError, QueueInfo, Receipt, ReceiveRequest};
+use sqs_bridge::queue::{
+    EntryResult, MAX_BATCH, MAX_MESSAGE_BYTES, Message, Operation, Outgoing, Queue, QueueAddress, QueueError,
+    QueueInfo, Receipt, ReceiveRequest,
+};
 use tokio::time::{Instant, sleep};
 
 const ONE_WAY: Duration = Duration::from_millis(10);
@@ -100,6 +103,18 @@ fn fail_entries<T>(entries: &mut Vec<T>, fault: Option<Fault>) -> Vec<EntryResul
 }
 
 impl Queue for Network {
+    fn sibling(&self, address: &QueueAddress) -> Result<Self, QueueError> {
+        Ok(Self { queue: self.queue.sibling(address)?, shared: self.shared.clone() })
+    }
+
+    async fn send_batch(&self, mut messages: Vec<Outgoing>) -> Result<Vec<EntryResult>, QueueError> {
+        assert!(messages.iter().map(Outgoing::size).sum::<usize>() <= MAX_MESSAGE_BYTES && messages.len() <= MAX_BATCH);
+        self.carry(Operation::Send, |fault| async move {
+            Ok([fail_entries(&mut messages, fault), self.queue.send_batch(messages).await?].concat())
+        })
+        .await
+    }
+
     async fn describe(&self) -> Result<QueueInfo, QueueError> {
         self.carry(Operation::Describe, |fault| async move {
             let info = self.queue.describe().await?;

@@ -8,11 +8,12 @@ use std::panic::catch_unwind;
 use fastrand::Rng;
 use serde_json::{Value, json};
 use sqs_bridge::api::Reason;
+use sqs_bridge::api::failure::Failure;
 use sqs_bridge::queue::{MAX_BATCH, Operation};
 use sqs_bridge::target::MAX_EVENT_BYTES;
 use tokio::time::sleep;
 
-use crate::function::{Call, busy, error, refusal};
+use crate::function::{Call, busy, error, permanent, refusal, status};
 use crate::network::Fault;
 use crate::world::{Pod, QueueSettings, World, millis, names, seconds};
 
@@ -54,7 +55,12 @@ impl Simulation {
         let mut world = World::new(&QueueSettings { fifo: is_fifo, visibility, max_receives });
         (world.seed, world.memory_limit) = (seed, pick(&mut rng, &[128 << 10, 512 << 20]));
         let (batch_size, window) = pick(&mut rng, &[(1, "0s"), (3, "0s"), (10, "0s"), (10, "2s"), (40, "8s")]);
+        let dead_letter = json!({"queue": {"arn": world.dead_letters.arn()}, "onStatus": [422]});
+        let retry =
+            |attempts| Some(json!({"backoff": "Exponential", "maximumDelay": "1m", "maximumAttempts": attempts}));
         let spec = json!({
+            "deadLetter": pick(&mut rng, &[None, Some(dead_letter)]),
+            "retry": pick(&mut rng, &[None, retry(None), retry(Some(1)), retry(Some(3))]),
             "batchSize": batch_size,
             "batchingWindow": window,
             "target": {"timeout": "20s"},
@@ -134,12 +140,14 @@ impl Simulation {
         let share = if self.has_faults { pick(&mut rng, &[0.0, 0.1, 0.5, 1.0]) } else { 0.0 };
         self.world.function.script(move |call| {
             let duration = millis(rng.u64(..longest));
-            match (rng.f64() < share).then(|| rng.u8(..6)) {
+            match (rng.f64() < share).then(|| rng.u8(..8)) {
                 None => (duration, call.failing(|_| false)),
                 Some(0) => (duration, error()),
                 Some(1) => (seconds(60), call.failing(|_| false)),
                 Some(2) => (millis(1), busy()),
                 Some(3) => (millis(1), refusal(Reason::TargetUnreachable, Some(duration))),
+                Some(4) => (duration, status(422)),
+                Some(5) => (duration, call.failing_as(&permanent("no"), |_| rng.u8(..3) == 0)),
                 Some(_) => (duration, call.failing(|_| rng.u8(..3) == 0)),
             }
         });
@@ -169,6 +177,14 @@ impl Simulation {
             assert!(call.names.len() as u64 <= self.spec["batchSize"].as_u64().unwrap());
             assert!(call.event_bytes <= MAX_EVENT_BYTES);
             assert!(call.names.iter().all(|name| !name.ends_with('x')), "a filtered message was delivered");
+        }
+        for (letter, _) in self.world.dead_letters.contents().iter().filter(|(letter, _)| Failure::of(letter).is_some())
+        {
+            let name = letter.body.text().split(' ').next().unwrap().to_owned();
+            assert!(
+                calls.iter().any(|call| call.singles_out(&name)),
+                "{name} was dead-lettered, but never failed by itself"
+            );
         }
         if !self.has_faults {
             let mut seen = self.world.function.seen();

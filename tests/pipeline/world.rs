@@ -8,8 +8,9 @@ use sqs_bridge::api::assignment::DEFAULT_MEMORY_LIMIT;
 use sqs_bridge::api::manifest::Binding;
 use sqs_bridge::api::report::Report;
 use sqs_bridge::api::{Reason, Settings};
-use sqs_bridge::emulator::{Broker, MemoryQueue, Outgoing};
+use sqs_bridge::emulator::{Broker, MemoryQueue};
 use sqs_bridge::poller::Poller;
+use sqs_bridge::queue::Outgoing;
 use sqs_bridge::telemetry::{BindingMetrics, Metrics};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -37,6 +38,7 @@ pub async fn within(limit: Duration, what: &str, mut holds: impl FnMut() -> bool
     start.elapsed()
 }
 
+#[derive(Clone, Copy)]
 pub struct QueueSettings {
     pub fifo: bool,
     pub visibility: u64,
@@ -47,6 +49,7 @@ pub const STANDARD: QueueSettings = QueueSettings { fifo: false, visibility: 30,
 pub const FIFO: QueueSettings = QueueSettings { fifo: true, ..STANDARD };
 
 pub struct World {
+    pub broker: Broker,
     pub queue: MemoryQueue,
     pub dead_letters: MemoryQueue,
     pub network: Network,
@@ -67,6 +70,7 @@ impl World {
         attributes.extend(policy.as_deref().map(|policy| ("RedrivePolicy", policy)));
         let queue = broker.create(&format!("q{suffix}"), &attributes).unwrap();
         Self {
+            broker,
             network: Network::new(queue.clone()),
             queue,
             dead_letters,

@@ -33,10 +33,10 @@ def eventually(check, seconds=90):
         time.sleep(0.2)
 
 
-def sqs_client(endpoint):
+def sqs_client(endpoint, service="sqs"):
     config = Config(parameter_validation=False, retries={"total_max_attempts": 1}, proxies={})
     keys = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}
-    return boto3.client("sqs", endpoint_url=endpoint, region_name=REGION, config=config, **keys)
+    return boto3.client(service, endpoint_url=endpoint, region_name=REGION, config=config, **keys)
 
 
 def depth(sqs, url):
@@ -118,11 +118,25 @@ def binding(name, spec, **metadata):
     }
 
 
+@contextmanager
+def bridge(spec):
+    """Runs one binding with `sqs-bridge run`."""
+    with process(BINARY, "run", "-f", "-", "--admin-addr", "127.0.0.1:0", stdin=subprocess.PIPE) as child:
+        json.dump(binding("test", spec), child.stdin)
+        child.stdin.close()
+        yield
+
+
+def arn_of(sqs, url):
+    return sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["QueueArn"])["Attributes"]["QueueArn"]
+
+
 def queue_with_dead_letters(sqs, name, max_receives, **attributes):
     """The URLs of a new queue and of its dead-letter queue."""
     dead = sqs.create_queue(QueueName=f"{name}-dead")["QueueUrl"]
-    arn = sqs.get_queue_attributes(QueueUrl=dead, AttributeNames=["QueueArn"])["Attributes"]["QueueArn"]
-    attributes["RedrivePolicy"] = json.dumps({"deadLetterTargetArn": arn, "maxReceiveCount": max_receives})
+    attributes["RedrivePolicy"] = json.dumps(
+        {"deadLetterTargetArn": arn_of(sqs, dead), "maxReceiveCount": max_receives}
+    )
     return sqs.create_queue(QueueName=name, Attributes=attributes)["QueueUrl"], dead
 
 

@@ -3,7 +3,6 @@
 import base64
 import json
 import os
-import subprocess
 import uuid
 from pathlib import Path
 
@@ -24,11 +23,8 @@ def deliver(request):
             url = sqs.create_queue(QueueName=uuid.uuid4().hex + name, Attributes=attributes)["QueueUrl"]
             sqs.send_message(QueueUrl=url, **message)
             events = []
-            command = [support.BINARY, "run", "-f", "-", "--admin-addr", "127.0.0.1:0"]
-            with support.function(events.append) as target, support.process(*command, stdin=subprocess.PIPE) as bridge:
-                spec = {"queue": {"url": url, "region": support.REGION}, "target": {"url": target}}
-                json.dump(support.binding("events", spec | {"batchingWindow": window}), bridge.stdin)
-                bridge.stdin.close()
+            spec = {"queue": {"url": url, "region": support.REGION}, "batchingWindow": window}
+            with support.function(events.append) as target, support.bridge(spec | {"target": {"url": target}}):
                 return support.eventually(lambda: events)[0]
 
         yield deliver

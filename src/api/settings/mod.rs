@@ -1,12 +1,14 @@
 //! Validation: a spec goes in, and settings that need no further checks come out.
 
 mod capacity;
+mod failures;
 mod field;
 mod target;
 
 use std::time::Duration;
 
 pub use self::capacity::{Capacity, Limits};
+pub use self::failures::{Failures, RetryPolicy};
 pub use self::field::{Invalid, http_url};
 use self::field::{duration, number, object_name};
 pub use self::target::{Destination, HeaderText, TargetSettings};
@@ -26,6 +28,7 @@ pub struct Settings {
     pub filters: Vec<Filter>,
     pub unwrap_sns: bool,
     pub capacity: Capacity,
+    pub failures: Failures,
 }
 
 impl Settings {
@@ -41,8 +44,10 @@ impl Settings {
             return Err(Invalid::new("batchSize", "a batch above 10 needs a batchingWindow of 1s or more"));
         }
         let capacity = capacity::check(spec)?;
+        let queue = QueueAddress::parse(&spec.queue)?;
         Ok(Self {
-            queue: QueueAddress::parse(&spec.queue)?,
+            failures: failures::check(spec, &queue)?,
+            queue,
             auth: auth(spec.auth.clone().unwrap_or_default())?,
             target: target::check(spec)?,
             suspend: spec.suspend,

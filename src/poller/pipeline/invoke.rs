@@ -1,11 +1,12 @@
 //! The middle stage: starts calls while there are slots, and acts on their outcomes.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use tokio::time::Instant;
 use tracing::debug;
 
 use super::Pipeline;
+use super::fail::Cause;
 use crate::api::report::LimitedBy;
 use crate::api::{Problem, Reason};
 use crate::poller::Key;
@@ -13,8 +14,10 @@ use crate::poller::ledger::Stage;
 use crate::poller::line::{Batch, Entry};
 use crate::poller::protocol::Action;
 use crate::scaling::Ending;
-use crate::target::{Outcome, Refusal};
+use crate::target::{ItemFailure, Outcome, Refusal};
 use crate::telemetry::DeleteReason;
+
+type Failed = HashMap<Key, Cause>;
 
 impl Pipeline {
     pub(super) fn next_call(&mut self, now: Instant) -> Option<Action> {
@@ -36,6 +39,7 @@ impl Pipeline {
         let mut batch = self.next_refused_batch(now).or_else(|| self.next_new_batch(allowance, now))?;
         self.refusals.call_started(&mut batch.history, now);
         self.open_calls += 1;
+        batch.request_id = uuid::Builder::from_random_bytes(self.rng.u128(..).to_ne_bytes()).into_uuid();
         batch.ticket = self.capacity.adaptive.call_started(self.open_calls, now);
         if let Some(limit) = &mut self.capacity.rate_limit {
             limit.spend(batch.keys.len(), now);
@@ -68,29 +72,43 @@ impl Pipeline {
     pub(super) fn called(&mut self, batch: Batch, outcome: Outcome, started: Instant, now: Instant) {
         self.open_calls -= 1;
         self.learn_capacity(&batch, &outcome, started, now);
-        let (failed, problem) = match outcome {
+        let is_answer = matches!(outcome, Outcome::Answered { .. });
+        let (failed, problem): (Failed, _) = match outcome {
             Outcome::Refused(refusal) => return self.refused(batch, &refusal, now),
-            Outcome::Answered { failed } => (failed, None),
-            Outcome::Failed(problem) => ((0..batch.keys.len()).collect(), Some(problem)),
+            Outcome::Answered { failed } => {
+                let keyed = |item: ItemFailure| Some((*batch.keys.get(item.position)?, Cause::of_item(item)));
+                (failed.into_iter().filter_map(keyed).collect(), None)
+            }
+            Outcome::Failed { problem, status } => {
+                let cause = Cause::of_call(&problem, status, &self.settings.failures.permanent_statuses);
+                (batch.keys.iter().map(|key| (*key, cause.clone())).collect(), Some(problem))
+            }
         };
-        self.refusals.call_taken(&batch.history, problem.is_none());
+        self.refusals.call_taken(&batch.history, is_answer);
         self.metrics.call_seconds.observe((now - started).as_secs_f64());
         self.traffic.call_ended(batch.keys.len(), started, now);
         self.metrics.failed.inc_by(failed.len() as u64);
-        if failed.len() < batch.keys.len() {
+
+        // A function that names a message as hopeless is working.
+        let is_verdict = |(key, cause): (&Key, &Cause)| cause.is_permanent && self.would_dead_letter(*key, cause);
+        if failed.len() < batch.keys.len() || failed.iter().any(is_verdict) {
             self.breaker.succeeded();
             self.health.call_succeeded();
         } else {
             self.failed_whole(&batch, problem, now);
         }
-        self.settle(&batch, &failed.iter().filter_map(|position| batch.keys.get(*position).copied()).collect(), now);
+        // Only a message that itself failed is dead-lettered.
+        if !is_answer && batch.keys.len() > 1 && failed.iter().any(|(key, cause)| self.would_dead_letter(*key, cause)) {
+            return self.try_singly(&batch, now);
+        }
+        self.settle(&batch, &failed, now);
     }
 
     fn learn_capacity(&mut self, batch: &Batch, outcome: &Outcome, started: Instant, now: Instant) {
         let ending = match outcome {
             Outcome::Answered { .. } => Ending::Answered,
-            Outcome::Failed(problem) if problem.reason == Reason::TargetTimeout => Ending::TimedOut,
-            Outcome::Failed(_) => Ending::Error,
+            Outcome::Failed { problem, .. } if problem.reason == Reason::TargetTimeout => Ending::TimedOut,
+            Outcome::Failed { .. } => Ending::Error,
             Outcome::Refused(_) => Ending::Refused,
         };
         let before = self.capacity.adaptive.limit();
@@ -110,50 +128,54 @@ impl Pipeline {
         }
     }
 
-    /// Deletes what is done. After a failure, the rest of its FIFO group is kept, whatever the reply.
-    fn settle(&mut self, batch: &Batch, failed: &HashSet<Key>, now: Instant) {
+    fn settle(&mut self, batch: &Batch, failed: &Failed, now: Instant) {
+        let mut followers = Vec::new();
         for &key in &batch.keys {
             let Some(held) = self.ledger.get(key) else { continue };
-            if !failed.contains(&key) {
-                self.mark_done(key, DeleteReason::Processed, now);
-                continue;
-            }
-            debug!(message_id = &*held.record.message.message_id, "failed; it returns after its visibility timeout");
-            let followers = held.group.clone().map(|group| self.line.remove_group(&group)).unwrap_or_default();
-            for kept in followers.into_iter().filter(|follower| *follower > key).chain([key]) {
-                self.give_back(kept, self.retry_delay(), now);
+            match failed.get(&key) {
+                // Whatever the reply said of them, they go again once their head is safely out of the way.
+                _ if held.group.as_ref().is_some_and(|group| self.line.is_blocked(group)) => followers.push(key),
+                None => self.mark_done(key, DeleteReason::Processed, now),
+                Some(cause) => self.fail(key, cause, batch, now),
             }
         }
+        self.put_back_in_line(&followers, false, now);
         self.line.finish(batch);
     }
 
     fn refused(&mut self, batch: Batch, refusal: &Refusal, now: Instant) {
         self.metrics.failed.inc_by(batch.keys.len() as u64);
         self.health.call_failed(refusal.problem.clone(), now);
-        batch.keys.iter().for_each(|key| self.ledger.set_stage(*key, Stage::Waiting));
-        for &key in &batch.keys {
+        self.wait_again(&batch.keys, now);
+        let Some(blamed) = self.refusals.call_refused(batch, refusal, self.open_calls, now) else { return };
+        match blamed.keys[..] {
+            [key] => self.settle(&blamed, &[(key, Cause::of_call(&refusal.problem, None, &[]))].into(), now),
+            _ => self.try_singly(&blamed, now),
+        }
+    }
+
+    /// So that only the guilty fail.
+    fn try_singly(&mut self, batch: &Batch, now: Instant) {
+        self.put_back_in_line(&batch.keys, true, now);
+        self.line.finish(batch);
+    }
+
+    fn put_back_in_line(&mut self, keys: &[Key], alone: bool, now: Instant) {
+        self.wait_again(keys, now);
+        for &key in keys {
+            let Some(held) = self.ledger.get(key) else { continue };
+            let alone = alone || self.goes_alone(&held.record.message);
+            self.line.push(key, Entry { size: held.record.size(), arrived: now, group: held.group.clone(), alone });
+        }
+    }
+
+    /// A lease that ran out during the call was let be, and is acted on now.
+    fn wait_again(&mut self, keys: &[Key], now: Instant) {
+        keys.iter().for_each(|key| self.ledger.set_stage(*key, Stage::Waiting));
+        for &key in keys {
             if !self.leases.holds(key) {
                 self.abandon(key, now);
             }
         }
-        if let Some(blamed) = self.refusals.call_refused(batch, refusal, self.open_calls, now) {
-            self.blame(&blamed, now);
-        }
-    }
-
-    /// A lone message fails. Those of a larger batch are tried singly, so that only the guilty do.
-    fn blame(&mut self, batch: &Batch, now: Instant) {
-        if let [key] = batch.keys[..] {
-            return self.settle(batch, &HashSet::from([key]), now);
-        }
-        for &key in &batch.keys {
-            if let Some(held) = self.ledger.get(key) {
-                self.line.push(
-                    key,
-                    Entry { size: held.record.size(), arrived: now, group: held.group.clone(), alone: true },
-                );
-            }
-        }
-        self.line.finish(batch);
     }
 }

@@ -4,6 +4,7 @@
 //! or for [`Pipeline::next_wakeup`], and starts again. Each submodule is one stage.
 
 mod capacity;
+mod fail;
 mod invoke;
 mod receive;
 mod report;
@@ -19,6 +20,7 @@ use tracing::info;
 use self::capacity::Capacity;
 use self::upkeep::Upkeep;
 use super::breaker::Breaker;
+use super::dead_letters::Outbox;
 use super::deletes::Deletes;
 use super::health::{Health, Part};
 use super::intake::Intake;
@@ -47,6 +49,8 @@ pub struct Pipeline {
     refusals: Refusals,
     breaker: Breaker,
     deletes: Deletes,
+    outbox: Outbox,
+    rng: Rng,
     health: Health,
     open_calls: usize,
     traffic: Traffic,
@@ -81,6 +85,8 @@ impl Pipeline {
             refusals: Refusals::new(rng),
             breaker: Breaker::new(rng),
             deletes: Deletes::new(rng),
+            outbox: Outbox::default(),
+            rng: rng.fork(),
             health: Health::default(),
             open_calls: 0,
             traffic: Traffic::new(now),
@@ -99,6 +105,7 @@ impl Pipeline {
             self.abandon(key, now);
         }
         self.next_call(now)
+            .or_else(|| self.next_dead_letters(now))
             .or_else(|| self.next_delete(now))
             .or_else(|| self.next_visibility_change(now))
             .or_else(|| self.next_receive(now))
@@ -109,6 +116,8 @@ impl Pipeline {
     pub fn complete(&mut self, completion: Completion, started: Instant, now: Instant) {
         match completion {
             Completion::Described(result) => self.described(result, now),
+            Completion::DeadLettersDescribed(result) => self.dead_letters_described(result, now),
+            Completion::DeadLettersSent(letters, result) => self.dead_letters_sent(letters, &result, now),
             Completion::PermissionProbed(result) => self.permission_probed(result.err().as_ref(), now),
             Completion::TargetRefreshed(result) => self.target_refreshed(result, now),
             Completion::Received(request, result) => self.received(request, result, started, now),
@@ -122,6 +131,7 @@ impl Pipeline {
     pub fn next_wakeup(&self, now: Instant) -> Option<Instant> {
         let own = [
             self.line.window_ends(),
+            self.outbox.wakeup(),
             self.intake.backoff.ends(),
             self.breaker.trickle.ends(),
             self.capacity.rate_limit.as_ref().and_then(RateLimit::grows_at),

@@ -7,13 +7,13 @@ use tokio::time::Instant;
 use super::Pipeline;
 use crate::api::report::LimitedBy;
 use crate::filter;
+use crate::poller::Key;
 use crate::poller::health::Part;
 use crate::poller::intake::Appetite;
 use crate::poller::ledger::{Held, Stage};
 use crate::poller::line::Entry;
 use crate::poller::protocol::Action;
-use crate::poller::{Key, sns};
-use crate::queue::{MAX_BATCH, Message, Operation, QueueError, ReceiveRequest};
+use crate::queue::{MAX_BATCH, Message, Operation, QueueError, ReceiveRequest, sns};
 use crate::target::Record;
 use crate::telemetry::DeleteReason;
 
@@ -85,11 +85,15 @@ impl Pipeline {
         self.traffic.message_bytes.add(message.approximate_size() as f64);
         let group = self.settings.queue.is_fifo().then(|| message.group().unwrap_or_default().into());
         let receipt = message.receipt_handle.clone();
-        let message = self.settings.unwrap_sns.then(|| sns::unwrap(&message)).flatten().unwrap_or(message);
+        let alone = self.goes_alone(&message);
+        let (message, envelope) = match self.settings.unwrap_sns.then(|| sns::unwrap(&message)).flatten() {
+            Some(inside) => (inside, Some(Box::new(message))),
+            None => (message, None),
+        };
         let record = Arc::new(Record::new(message, &self.upkeep.queue.as_ref()?.source));
         let passes = filter::passes(&self.settings.filters, || record.message.body.text(), || record.metadata());
-        let entry = Entry { size: record.size(), arrived: now, group: group.clone(), alone: false };
-        let key = self.ledger.insert(Held { record, receipt, group, stage: Stage::Waiting });
+        let entry = Entry { size: record.size(), arrived: now, group: group.clone(), alone };
+        let key = self.ledger.insert(Held { record, envelope, receipt, group, stage: Stage::Waiting });
         if passes {
             self.line.push(key, entry);
         } else {

@@ -11,7 +11,7 @@ use crate::scaling::{BACKLOG_SECONDS, Terms};
 impl Pipeline {
     /// Called a few times a second.
     pub fn report(&mut self, now: Instant) -> Report {
-        self.health.forget_old_calls(now);
+        self.health.forget_old_failures(now);
         self.rescale(now);
         let report = Report {
             namespace: self.namespace.clone(),
@@ -19,7 +19,7 @@ impl Pipeline {
             not_ready: self.not_ready(),
             degraded: self
                 .health
-                .first(&[Part::Calls, Part::Visibility, Part::Describe])
+                .first(&[Part::DeadLetters, Part::Calls, Part::Visibility, Part::Describe, Part::DeadLetterSetup])
                 .filter(|_| self.upkeep.queue.is_some()),
             pollers: if self.settings.suspend { 0 } else { self.capacity.autoscaler.pollers() },
             demand: self.capacity.autoscaler.demand(),
@@ -47,7 +47,9 @@ impl Pipeline {
 
     fn set_gauges(&self, report: &Report, now: Instant) {
         let (metrics, shares) = (&self.metrics, self.settings.capacity.shares);
-        let depth = self.upkeep.depth.as_ref();
+        let depth = self.upkeep.depth();
+        let dead_letters = self.upkeep.dead_letter_queue.as_ref().and_then(|queue| queue.info.as_ref());
+        metrics.dead_letters.set(dead_letters.map(|info| (info.visible + info.not_visible) as f64));
         metrics.visible.set(depth.map(|depth| depth.visible as f64));
         metrics.not_visible.set(depth.map(|depth| depth.not_visible as f64));
         metrics.delayed.set(depth.map(|depth| depth.delayed as f64));

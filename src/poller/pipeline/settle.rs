@@ -9,13 +9,11 @@ use super::Pipeline;
 use crate::api::Reason;
 use crate::poller::Key;
 use crate::poller::health::Part;
+use crate::poller::leases::Return;
 use crate::poller::ledger::Stage;
 use crate::poller::protocol::{Action, Change, Deletion};
 use crate::queue::{EntryResult, Operation, QueueError};
 use crate::telemetry::DeleteReason;
-
-/// Even where the queue's visibility timeout is 0, so that a failing message cannot spin.
-const SHORTEST_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 impl Pipeline {
     /// The only way to a delete.
@@ -24,15 +22,11 @@ impl Pipeline {
         self.deletes.push(key, now);
     }
 
-    pub(super) fn retry_delay(&self) -> Duration {
-        self.upkeep.visibility_timeout().max(SHORTEST_RETRY_DELAY)
-    }
-
-    /// Leaves the message to SQS, to be delivered again within `delay`.
-    pub(super) fn give_back(&mut self, key: Key, delay: Duration, now: Instant) {
+    /// Leaves the message to SQS, to be delivered again.
+    pub(super) fn give_back(&mut self, key: Key, when: Return, now: Instant) {
         self.ledger.remove(key);
         if self.upkeep.may_change_visibility() {
-            self.leases.give_back(key, delay, now);
+            self.leases.give_back(key, when, now);
         } else {
             self.leases.end(key);
         }
@@ -52,7 +46,7 @@ impl Pipeline {
         };
         for key in keys {
             if self.ledger.is_waiting(key) {
-                self.give_back(key, Duration::ZERO, now);
+                self.give_back(key, Return::Within(Duration::ZERO), now);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! What must be known before messages flow, and is checked again from time to time: the queue's
+//! What must be known before messages flow, and is checked again from time to time: the queues'
 //! attributes, the permission to change visibility, and the target's files.
 
 use std::time::Duration;
@@ -9,9 +9,10 @@ use tokio::time::Instant;
 use super::Pipeline;
 use crate::api::{Problem, Reason};
 use crate::poller::backoff::{self, Backoff};
+use crate::poller::dead_letters;
 use crate::poller::health::Part;
 use crate::poller::protocol::Action;
-use crate::queue::{CALL_DEADLINE, MAX_HIDDEN, Operation, QueueError, QueueInfo};
+use crate::queue::{CALL_DEADLINE, MAX_HIDDEN, Operation, QueueAddress, QueueError, QueueInfo};
 use crate::target::Source;
 
 /// Each reading is billed, and SQS's counts can lag by this much anyway.
@@ -25,19 +26,28 @@ const SHORTEST_LEASE: Duration = Duration::from_secs(5);
 
 pub struct KnownQueue {
     pub source: Source,
-    pub visibility_timeout: Duration,
+    /// From the last reading that succeeded.
+    pub info: QueueInfo,
+}
+
+pub struct DeadLetterQueue {
+    pub address: QueueAddress,
+    /// Absent unless the last reading succeeded. Sending needs none.
+    pub info: Option<QueueInfo>,
+    is_missing: bool,
 }
 
 pub struct Upkeep {
     pub queue: Option<KnownQueue>,
-    /// Absent when the last reading failed.
-    pub depth: Option<QueueInfo>,
+    pub dead_letter_queue: Option<DeadLetterQueue>,
     described: Instant,
+    dead_letters_described: Instant,
     may_change_visibility: Option<bool>,
     has_target: bool,
     describe_backoff: Backoff,
     // Each is absent while its action is in flight, or needless.
     describe_at: Option<Instant>,
+    describe_dead_letters_at: Option<Instant>,
     probe_at: Option<Instant>,
     refresh_at: Option<Instant>,
 }
@@ -46,24 +56,39 @@ impl Upkeep {
     pub fn new(rng: &mut Rng, now: Instant) -> Self {
         Self {
             queue: None,
-            depth: None,
+            dead_letter_queue: None,
             described: now,
+            dead_letters_described: now,
             may_change_visibility: None,
             has_target: false,
             describe_backoff: Backoff::new(backoff::SQS, rng),
             describe_at: Some(now),
+            describe_dead_letters_at: Some(now),
             probe_at: Some(now),
             refresh_at: Some(now),
         }
     }
 
+    /// Absent when the last reading failed.
+    pub fn depth(&self) -> Option<&QueueInfo> {
+        self.queue.as_ref().filter(|_| !self.describe_backoff.is_active()).map(|queue| &queue.info)
+    }
+
     pub fn backlog(&self) -> Option<u64> {
-        self.depth.as_ref().map(|depth| depth.visible)
+        self.depth().map(|depth| depth.visible)
+    }
+
+    pub fn max_receives(&self) -> Option<u32> {
+        Some(self.queue.as_ref()?.info.redrive.as_ref()?.max_receives)
     }
 
     /// While messages flow, a fresher depth costs next to nothing more.
     pub fn note_traffic(&mut self) {
-        if self.depth.is_some() {
+        if self.dead_letter_queue.as_ref().is_some_and(|queue| queue.info.is_some()) {
+            let soon = self.dead_letters_described + DESCRIBE_BUSY_EVERY;
+            self.describe_dead_letters_at = self.describe_dead_letters_at.map(|at| at.min(soon));
+        }
+        if self.depth().is_some() {
             self.describe_at = self.describe_at.map(|at| at.min(self.described + DESCRIBE_BUSY_EVERY));
         }
     }
@@ -77,11 +102,11 @@ impl Upkeep {
     }
 
     pub fn visibility_timeout(&self) -> Duration {
-        self.queue.as_ref().map(|queue| queue.visibility_timeout).unwrap_or_default()
+        self.queue.as_ref().map(|queue| queue.info.visibility_timeout).unwrap_or_default()
     }
 
-    pub fn wakeups(&self) -> [Option<Instant>; 3] {
-        [self.describe_at, self.probe_at, self.refresh_at]
+    pub fn wakeups(&self) -> [Option<Instant>; 4] {
+        [self.describe_at, self.describe_dead_letters_at, self.probe_at, self.refresh_at]
     }
 }
 
@@ -95,18 +120,25 @@ impl Pipeline {
             Some(Action::RefreshTarget)
         } else if may_call_sqs && is_due(&mut upkeep.describe_at) {
             Some(Action::Describe)
+        } else if let Some(queue) = &upkeep.dead_letter_queue
+            && may_call_sqs
+            && is_due(&mut upkeep.describe_dead_letters_at)
+        {
+            Some(Action::DescribeDeadLetters(queue.address.clone()))
         } else {
             (may_call_sqs && upkeep.queue.is_some() && is_due(&mut upkeep.probe_at)).then_some(Action::ProbePermission)
         }
     }
 
     pub(super) fn described(&mut self, result: Result<QueueInfo, QueueError>, now: Instant) {
-        (self.upkeep.depth, self.upkeep.described) = (result.as_ref().ok().cloned(), now);
+        self.upkeep.described = now;
         match result {
             Ok(info) => {
                 let windowed = !self.settings.batching_window.is_zero();
-                let source = Source { arn: info.arn, region: self.settings.queue.region.clone(), windowed };
-                self.upkeep.queue = Some(KnownQueue { source, visibility_timeout: info.visibility_timeout });
+                let source = Source { arn: info.arn.clone(), region: self.settings.queue.region.clone(), windowed };
+                self.find_dead_letter_queue(&info);
+                self.upkeep.queue = Some(KnownQueue { source, info });
+                self.check_dead_letter_setup();
                 self.upkeep.describe_backoff.reset();
                 self.upkeep.describe_at = Some(now + DESCRIBE_EVERY);
                 self.health.clear(Part::Describe);
@@ -119,6 +151,41 @@ impl Pipeline {
                 self.sqs_failed(Part::Describe, Operation::Describe, &error, self.upkeep.describe_backoff.steps());
             }
         }
+    }
+
+    /// One that was once known stays so, as letters may be on their way to it.
+    fn find_dead_letter_queue(&mut self, info: &QueueInfo) {
+        let by_policy = || self.settings.queue.neighbour_by_arn(&info.redrive.as_ref()?.dead_letter_arn).ok();
+        if let Some(address) = self.settings.failures.dead_letter_queue.clone().or_else(by_policy)
+            && self.upkeep.dead_letter_queue.as_ref().is_none_or(|known| known.address != address)
+        {
+            self.upkeep.dead_letter_queue = Some(DeadLetterQueue { address, info: None, is_missing: false });
+        }
+    }
+
+    pub(super) fn dead_letters_described(&mut self, result: Result<QueueInfo, QueueError>, now: Instant) {
+        // A role that may only send to it is in order, so no other error is reported.
+        let is_missing = result.as_ref().is_err_and(|error| error.reason == Reason::QueueNotFound);
+        let pause = if is_missing { DESCRIBE_BUSY_EVERY * 3 } else { DESCRIBE_EVERY * 2 };
+        (self.upkeep.dead_letters_described, self.upkeep.describe_dead_letters_at) = (now, Some(now + pause));
+        if let Some(queue) = &mut self.upkeep.dead_letter_queue {
+            (queue.info, queue.is_missing) = (result.ok(), is_missing);
+        }
+        self.check_dead_letter_setup();
+    }
+
+    fn check_dead_letter_setup(&mut self) {
+        let (Some(source), destination) = (&self.upkeep.queue, self.upkeep.dead_letter_queue.as_ref()) else { return };
+        let missing = destination.filter(|queue| queue.is_missing).map(|queue| {
+            let message = format!(
+                "the dead-letter queue {} does not exist; create it, or correct its address",
+                queue.address.name
+            );
+            Problem::new(Reason::NoDeadLetterQueue, message)
+        });
+        let info = destination.and_then(|queue| queue.info.as_ref());
+        let flaw = missing.or_else(|| dead_letters::flaw(&self.settings.failures, &source.info, info));
+        self.health.set_or_clear(Part::DeadLetterSetup, flaw);
     }
 
     pub(super) fn permission_probed(&mut self, error: Option<&QueueError>, now: Instant) {
@@ -144,10 +211,7 @@ impl Pipeline {
     pub(super) fn target_refreshed(&mut self, result: Result<(), Problem>, now: Instant) {
         self.upkeep.refresh_at = Some(now + REFRESH_TARGET_EVERY);
         self.upkeep.has_target = result.is_ok();
-        match result {
-            Ok(()) => self.health.clear(Part::TargetSetup),
-            Err(problem) => self.health.set(Part::TargetSetup, problem),
-        }
+        self.health.set_or_clear(Part::TargetSetup, result.err());
     }
 
     /// How long a receive or an extension hides a message. With no extensions, the receive must

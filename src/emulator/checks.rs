@@ -1,43 +1,17 @@
-//! A message as its sender gives it, and SQS's checks and digests of it.
-
-use std::collections::BTreeMap;
-
-use serde::Deserialize;
+//! SQS's checks of a message that is sent.
 
 use super::SqsError;
 use super::attributes::Attributes;
 use super::error::in_range;
-use crate::queue::Attribute;
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct Outgoing {
-    pub message_body: String,
-    pub delay_seconds: Option<i64>,
-    pub message_attributes: BTreeMap<String, Attribute>,
-    pub message_system_attributes: BTreeMap<String, Attribute>,
-    pub message_group_id: Option<String>,
-    pub message_deduplication_id: Option<String>,
-}
+use crate::queue::{Attribute, MAX_ATTRIBUTES, Outgoing};
 
 impl Outgoing {
-    pub fn new(body: impl Into<String>) -> Self {
-        Self { message_body: body.into(), ..Self::default() }
-    }
-
-    /// The bytes that count against SQS's limits.
-    pub fn size(&self) -> usize {
-        let size =
-            |(name, attribute): (&String, &Attribute)| name.len() + attribute.data_type.len() + attribute.bytes().len();
-        self.message_body.len() + self.message_attributes.iter().map(size).sum::<usize>()
-    }
-
     pub(super) fn check(&self, queue: &Attributes) -> Result<(), SqsError> {
         if self.message_body.is_empty() {
             return Err(SqsError::missing("MessageBody"));
         }
         check_characters(&self.message_body)?;
-        if self.message_attributes.len() > 10 {
+        if self.message_attributes.len() > MAX_ATTRIBUTES {
             return Err(SqsError::invalid(
                 "MessageAttributes",
                 self.message_attributes.len(),

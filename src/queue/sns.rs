@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::queue::{Attribute, Body, Message, attributes_digest, body_digest};
+use super::{Attribute, Body, Message, attributes_digest, body_digest};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]

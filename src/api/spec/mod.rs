@@ -1,0 +1,146 @@
+//! The `QueueBinding` spec as users write it. Field comments here are what `kubectl explain` prints.
+//!
+//! [`super::settings`] is the authority on what is valid. The CEL rules repeat as much of it as CEL
+//! can say, and `tests/data/manifests.yaml` runs through both.
+
+mod capacity;
+mod failures;
+mod queue;
+mod target;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+pub use self::capacity::{Limits, Pods, Scaling};
+pub use self::failures::{Backoff, DeadLetter, Jitter, Retry};
+pub use self::queue::{Auth, QueueRef};
+pub use self::target::{Format, Header, Routing, Scheme, ServiceRef, Target};
+use super::status::QueueBindingStatus;
+
+const DURATION: &str = r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$";
+const OBJECT_NAME: &str = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
+const KEY: &str = r"^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$";
+const HTTP_URL: &str = r"^https?://[^/@?#\s]+([/?][^#\s]*)?$";
+
+/// Which queue to read, which function to call with its messages, and how.
+#[skip_serializing_none]
+#[derive(CustomResource, Clone, Debug, Deserialize, JsonSchema, Serialize)]
+#[kube(
+    group = "sqsbridge.io",
+    version = "v1alpha1",
+    kind = "QueueBinding",
+    doc = "QueueBinding delivers an SQS queue's messages to an HTTP function, as a Lambda event source mapping does.",
+    namespaced,
+    shortname = "qb",
+    status = "QueueBindingStatus",
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name":"Pollers","type":"integer","jsonPath":".status.pollers"}"#,
+    printcolumn = r#"{"name":"Backlog","type":"integer","jsonPath":".status.backlog"}"#,
+    printcolumn = r#"{"name":"Rate","type":"integer","jsonPath":".status.eventsPerSecond"}"#,
+    printcolumn = r#"{"name":"Limited By","type":"string","jsonPath":".status.limitedBy"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "!has(self.batchSize) || self.batchSize <= 10 || duration(self.batchingWindow) >= duration('1s')",
+        "fieldPath": ".batchSize",
+        "message": "a batch above 10 needs a batchingWindow of 1s or more",
+    },
+    {
+        "rule": "!has(self.batchSize) || self.batchSize == 1 || self.target.format == 'Lambda'",
+        "fieldPath": ".batchSize",
+        "message": "target.format Message sends one message a call; remove batchSize",
+    },
+    {
+        "rule": "self.pods.minReplicas == 1 || !has(self.limits) || !(has(self.limits.concurrency) || has(self.limits.concurrencyPerEndpoint) || has(self.limits.messagesPerSecond))",
+        "fieldPath": ".pods.minReplicas",
+        "message": "limits are exact because one pod enforces them; remove minReplicas or the limits",
+    },
+    {
+        "rule": "self.pods.minReplicas <= self.scaling.maximumPollers",
+        "fieldPath": ".pods.minReplicas",
+        "message": "every pod has a poller; lower it, or raise scaling.maximumPollers",
+    },
+    {
+        "rule": "!has(self.limits) || !has(self.limits.concurrencyPerEndpoint) || !has(self.target.service) || !has(self.target.routing) || self.target.routing == 'Pods'",
+        "fieldPath": ".limits.concurrencyPerEndpoint",
+        "message": "a ClusterIP hides its endpoints; set target.routing to Pods",
+    },
+    {
+        "rule": "!has(self.deadLetter) || !has(self.deadLetter.queue) || self.deadLetter.queue != self.queue",
+        "fieldPath": ".deadLetter.queue",
+        "message": "is the source queue itself; name another",
+    },
+    {
+        "rule": "!has(self.deadLetter) || !has(self.deadLetter.queue) || (has(self.queue.url) ? self.queue.url : self.queue.arn).matches('[.]fifo/?$') == (has(self.deadLetter.queue.url) ? self.deadLetter.queue.url : self.deadLetter.queue.arn).matches('[.]fifo/?$')",
+        "fieldPath": ".deadLetter.queue",
+        "message": "must be FIFO if the source is, and standard if not; name another",
+    },
+]))]
+pub struct QueueBindingSpec {
+    /// The queue to read.
+    pub queue: QueueRef,
+    /// The AWS identity of the pollers. By default, whatever IRSA or Pod Identity gives to the
+    /// ServiceAccount named in status.serviceAccountName.
+    pub auth: Option<Auth>,
+    /// The function to call.
+    pub target: Target,
+    /// Stops receiving. What is held is still delivered, and one pod stays to report the backlog.
+    #[serde(default)]
+    pub suspend: bool,
+    /// The most messages in one call, from 1 to 10000. Above 10 needs a batchingWindow.
+    /// The default is 10, or 1 with target.format Message.
+    #[schemars(range(min = 1, max = 10_000))]
+    pub batch_size: Option<i32>,
+    /// How long a batch may wait to fill, counted from its first message. Up to 5m.
+    #[serde(default = "no_window")]
+    #[schemars(regex(pattern = DURATION), length(max = 32), extend("x-kubernetes-validations" = [
+        {"rule": "duration(self) <= duration('5m')", "message": "must be 5m or less"},
+    ]))]
+    pub batching_window: String,
+    /// Whether the function's reply must be Lambda's partial batch response: empty, null, or a JSON
+    /// object that lists any failures under batchItemFailures. When false, any other body passes too.
+    #[serde(default = "yes")]
+    pub report_batch_item_failures: bool,
+    /// Up to 10 filters. When there are any, a message that matches none is DELETED, with no call.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 10))]
+    pub filters: Vec<Filter>,
+    /// Replaces an SNS envelope by the message and attributes inside it, before any filter.
+    /// Other messages pass untouched.
+    #[serde(default)]
+    pub unwrap_sns: bool,
+    /// Capacity, in pollers. One poller is 10 concurrent calls.
+    #[serde(default)]
+    pub scaling: Scaling,
+    /// Exact ceilings on the load that the function sees. A binding with any limit runs in one pod.
+    pub limits: Option<Limits>,
+    /// When a failed message comes back. Without it, after the queue's visibility timeout.
+    pub retry: Option<Retry>,
+    /// Where hopeless messages go, and which replies mark them.
+    pub dead_letter: Option<DeadLetter>,
+    /// Placement and resources of the poller pods.
+    #[serde(default)]
+    pub pods: Pods,
+}
+
+/// An event filter, as in Lambda's FilterCriteria.
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+pub struct Filter {
+    /// An EventBridge pattern as JSON text, such as '{"body": {"kind": ["order"]}}'.
+    #[schemars(length(max = 4096))]
+    pub pattern: String,
+}
+
+fn yes() -> bool {
+    true
+}
+
+fn no_window() -> String {
+    "0s".into()
+}

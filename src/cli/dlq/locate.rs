@@ -1,0 +1,120 @@
+//! Finds the dead-letter queue that the user means: by its address, or through a binding.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use kube::{Api, Client};
+use tokio::time::timeout;
+
+use crate::api::spec::{Auth, QueueRef};
+use crate::api::{QueueBinding, Reason, Settings, manifest};
+use crate::dlq::persist;
+use crate::queue::{Identity, Operation, Queue, QueueAddress, QueueInfo, SqsQueue};
+
+const API_DEADLINE: Duration = Duration::from_secs(15);
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// A binding's name, or a dead-letter queue's URL or ARN
+    #[arg(required_unless_present = "file", value_name = "BINDING|QUEUE")]
+    subject: Option<String>,
+    /// Find the binding in this manifest, not in the cluster
+    #[arg(short, long)]
+    file: Option<PathBuf>,
+    /// The binding's namespace [default: that of the current kubectl context]
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// The Region of a queue URL that shows none
+    #[arg(long)]
+    region: Option<String>,
+    /// Where to send SQS calls instead
+    #[arg(long, value_name = "URL")]
+    endpoint: Option<String>,
+}
+
+pub struct Located {
+    pub queue: SqsQueue,
+    pub address: QueueAddress,
+    pub info: QueueInfo,
+    /// The binding's queue, and its ARN.
+    pub source: Option<(QueueAddress, String)>,
+}
+
+pub fn queue_ref(address: &str) -> QueueRef {
+    let address = Some(address.to_owned());
+    match address.as_ref().is_some_and(|text| text.starts_with("arn:")) {
+        true => QueueRef { arn: address, ..QueueRef::default() },
+        false => QueueRef { url: address, ..QueueRef::default() },
+    }
+}
+
+impl Args {
+    pub async fn locate(&self) -> Result<Located> {
+        if let Some(text) = self.subject.as_ref().filter(|subject| subject.contains(':')) {
+            let queue = QueueRef { region: self.region.clone(), endpoint: self.endpoint.clone(), ..queue_ref(text) };
+            let address =
+                QueueAddress::parse(&queue).map_err(|invalid| anyhow!("the queue's address {}", invalid.problem))?;
+            let (queue, info) = open(&address).await?;
+            return Ok(Located { queue, address, info, source: None });
+        }
+        let mut settings = self.binding().await?;
+        if self.endpoint.is_some() {
+            for queue in [&mut settings.queue].into_iter().chain(&mut settings.failures.dead_letter_queue) {
+                queue.endpoint.clone_from(&self.endpoint);
+            }
+        }
+        let (_, source) = open(&settings.queue).await?;
+        let address = match (settings.failures.dead_letter_queue, source.redrive) {
+            (Some(address), _) => address,
+            (None, Some(redrive)) => settings.queue.neighbour_by_arn(&redrive.dead_letter_arn)?,
+            (None, None) => {
+                bail!("the binding has no dead-letter queue; set deadLetter.queue, or give its queue a redrive policy")
+            }
+        };
+        let (queue, info) = open(&address).await?;
+        Ok(Located { queue, address, info, source: Some((settings.queue, source.arn)) })
+    }
+
+    async fn binding(&self) -> Result<Settings> {
+        let Some(file) = &self.file else { return self.binding_in_cluster().await };
+        let mut bindings = manifest::read(file)?;
+        bindings.retain(|binding| {
+            self.subject.as_ref().is_none_or(|name| *name == binding.name)
+                && self.namespace.as_ref().is_none_or(|namespace| *namespace == binding.namespace)
+        });
+        ensure!(bindings.len() <= 1, "{} holds several bindings; name one", file.display());
+        let binding =
+            bindings.pop().with_context(|| format!("{} holds no such binding; check its name", file.display()))?;
+        Ok(binding.settings)
+    }
+
+    async fn binding_in_cluster(&self) -> Result<Settings> {
+        let client = Client::try_default().await;
+        let client = client
+            .map_err(|_| anyhow!("no cluster is configured; set KUBECONFIG, pass -f FILE, or give the queue's URL"))?;
+        let (name, namespace) = (
+            self.subject.as_deref().unwrap_or_default(),
+            self.namespace.as_deref().unwrap_or(client.default_namespace()),
+        );
+        let found =
+            timeout(API_DEADLINE, Api::<QueueBinding>::namespaced(client.clone(), namespace).get_opt(name)).await;
+        let found = found.context("the API server does not answer; check the network path to it")??;
+        let binding =
+            found.with_context(|| format!("there is no QueueBinding {name} in {namespace}; check the name and -n"))?;
+        Ok(Settings::check(&binding.spec)?)
+    }
+}
+
+/// With the caller's own credentials, never the binding's.
+async fn open(address: &QueueAddress) -> Result<(SqsQueue, QueueInfo)> {
+    let queue = SqsQueue::new(address, &Identity::Binding { auth: Auth::default(), mounts: PathBuf::new() }).await;
+    let info = persist(Operation::Describe, || queue.describe()).await.map_err(|problem| match problem.reason {
+        Reason::NoCredentials => {
+            anyhow!("no AWS credentials were found; log in as for the AWS CLI, or set AWS_PROFILE")
+        }
+        _ => anyhow!("queue {}: {problem}", address.name),
+    })?;
+    Ok((queue, info))
+}

@@ -1,0 +1,102 @@
+//! Moves the letters of one receive: each is sent first, and deleted only once SQS confirms it.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use crate::api::{Problem, failure};
+use crate::queue::{
+    CALL_DEADLINE, EntryResult, MAX_WAIT, Message, Operation, Outgoing, Queue, QueueAddress, QueueError, within,
+};
+
+const TRIES: u32 = 4;
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+
+/// Makes a call, and again after errors that may pass.
+pub async fn persist<T, F>(operation: Operation, mut call: impl FnMut() -> F) -> Result<T, Problem>
+where
+    F: Future<Output = Result<T, QueueError>>,
+{
+    let deadline = if operation == Operation::Receive { CALL_DEADLINE + MAX_WAIT } else { CALL_DEADLINE };
+    let mut tries = 0;
+    loop {
+        tries += 1;
+        match within(deadline, call()).await {
+            Err(error) if error.is_transient() && tries < TRIES => sleep(FIRST_PAUSE * tries * tries).await,
+            result => return result.map_err(|error| error.problem(operation)),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Transfer {
+    /// The name of the destination of each letter that was sent.
+    pub sent: Vec<String>,
+    pub unsent: Vec<Message>,
+    /// Sent, but still in the dead-letter queue too.
+    pub undeleted: Vec<Message>,
+    pub problem: Option<Problem>,
+}
+
+pub async fn run<Q: Queue>(queue: &Q, mut letters: Vec<(Message, QueueAddress)>) -> Transfer {
+    let mut transfer = Transfer::default();
+    let (mut sent, mut stuck_groups) = (Vec::new(), HashSet::new());
+    while let Some((_, destination)) = letters.first().cloned().filter(|_| transfer.problem.is_none()) {
+        let (batch, copies) = next_send(&mut letters, &destination);
+        let send = || async { queue.sibling(&destination)?.send_batch(copies.clone()).await };
+        let results = persist(Operation::Send, send).await.unwrap_or_else(|problem| {
+            transfer.problem = Some(Problem::new(problem.reason, format!("queue {}: {problem}", destination.name)));
+            Vec::new()
+        });
+        for (position, letter) in batch.into_iter().enumerate() {
+            if results.get(position) == Some(&EntryResult::Done) {
+                transfer.sent.push(destination.name.clone());
+                sent.push(letter);
+            } else {
+                stuck_groups.extend(letter.group().filter(|_| destination.is_fifo()).map(String::from));
+                transfer.unsent.push(letter);
+            }
+        }
+        let is_stuck = |letter: &Message| letter.group().is_some_and(|group| stuck_groups.contains(group));
+        transfer.unsent.extend(letters.extract_if(.., |(letter, _)| is_stuck(letter)).map(|(letter, _)| letter));
+    }
+    transfer.unsent.extend(letters.into_iter().map(|(letter, _)| letter));
+    delete(queue, sent, &mut transfer).await;
+    transfer
+}
+
+/// A FIFO group has one letter in a send, since an entry can fail while the next one succeeds.
+fn next_send(letters: &mut Vec<(Message, QueueAddress)>, destination: &QueueAddress) -> (Vec<Message>, Vec<Outgoing>) {
+    let (mut copies, mut groups) = (Vec::new(), HashSet::new());
+    let batch = letters.extract_if(.., |(letter, to)| {
+        if to != destination || (to.is_fifo() && !groups.insert(letter.group().map(String::from))) {
+            return false;
+        }
+        // By the letter's id, so that only a repeat of this very move counts as a duplicate.
+        let mut copy = Outgoing::copy_of(letter, to.is_fifo().then(|| format!("redrive-{}", letter.message_id)));
+        copy.message_attributes.remove(failure::ATTRIBUTE);
+        copy.fits_after(&copies).then(|| copies.push(copy)).is_some()
+    });
+    (batch.map(|(letter, _)| letter).collect(), copies)
+}
+
+async fn delete<Q: Queue>(queue: &Q, mut letters: Vec<Message>, transfer: &mut Transfer) {
+    for _ in 0..TRIES {
+        if letters.is_empty() {
+            break;
+        }
+        let receipts = || letters.iter().map(|letter| letter.receipt_handle.clone()).collect();
+        match persist(Operation::Delete, || queue.delete(receipts())).await {
+            Ok(results) => {
+                let mut results = results.into_iter();
+                letters.retain(|_| results.next() != Some(EntryResult::Done));
+            }
+            Err(problem) => {
+                transfer.problem.get_or_insert(problem);
+                break;
+            }
+        }
+    }
+    transfer.undeleted = letters;
+}

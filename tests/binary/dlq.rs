@@ -1,0 +1,89 @@
+//! The `dlq` commands, on letters that the binary and others have left.
+
+use axum::routing::post;
+use axum::{Json, Router};
+use serde_json::{Value, json};
+use sqs_bridge::queue::{Attribute, Outgoing};
+use sqs_bridge::telemetry::admin::Server;
+
+use crate::harness::{Bridge, Sqs, bodies, eventually, output, serve};
+
+/// Whether it succeeded, and all that it printed.
+async fn dlq(arguments: &str, manifest: &Value) -> (bool, String) {
+    let arguments: Vec<_> = ["dlq"].into_iter().chain(arguments.split(' ')).collect();
+    let input = if manifest.is_null() { String::new() } else { manifest.to_string() };
+    let output = output(&arguments, input.as_bytes()).await;
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+/// A function that calls every message hopeless, in words that would clear a terminal.
+async fn hopeless() -> Server {
+    let entry = |record: &Value| json!({"itemIdentifier": record["messageId"], "retryable": false, "errorMessage": "no\u{1b}[2J\u{9b}"});
+    let handler = async move |Json(event): Json<Value>| {
+        Json(json!({"batchItemFailures": event["Records"].as_array().unwrap().iter().map(entry).collect::<Value>()}))
+    };
+    serve(Router::new().route("/", post(handler))).await
+}
+
+fn binding(sqs: &Sqs, name: &str, function: &Server) -> Value {
+    let target = json!({"url": format!("http://{}/", function.address)});
+    sqs.binding(name, json!({"target": target, "deadLetter": {"queue": {"url": sqs.url("dead")}}}))
+}
+
+#[tokio::test]
+async fn a_binding_gets_only_its_own_letters_back_and_a_redrive_of_what_fails_again_ends() {
+    let (sqs, function) = (Sqs::start().await, hopeless().await);
+    let (dead, _, _) = (sqs.queue("dead", &[]), sqs.queue("a", &["a1", "a2\u{9b}2J"]), sqs.queue("b", &["b1"]));
+    let [a, b] = ["a", "b"].map(|name| binding(&sqs, name, &function));
+    let bridge = Bridge::run(&[a.clone(), b]).await;
+    eventually("all are dead letters", async || dead.counts() == [3, 0, 0]).await;
+
+    for command in ["summary -f -", "peek -f -", "peek -f - -o json"] {
+        let (_, text) = dlq(command, &a).await;
+        assert!(text.contains("NotRetryable") && text.contains("1 came from other queues"), "{text}");
+        assert!(!text.contains(['\u{1b}', '\u{9b}']), "{text:?}");
+    }
+    assert!(dlq("redrive -f - --dry-run", &a).await.1.starts_with("would move 2 to a\n"));
+    assert!(dlq("redrive -f - --code Http400", &a).await.1.starts_with("moved 0\n"));
+    assert_eq!(bridge.metric("invoked_events_total", "a").await, 2);
+
+    let (succeeded, text) = dlq("redrive -f -", &a).await;
+    assert!(succeeded && text.starts_with("moved 2 to a\n"), "{text}");
+    eventually("they are back, and visible", async || dead.counts() == [3, 0, 0]).await;
+    assert_eq!(
+        (bridge.metric("invoked_events_total", "a").await, bridge.metric("invoked_events_total", "b").await),
+        (4, 1)
+    );
+}
+
+#[tokio::test]
+async fn letters_of_sns_and_lambda_are_read_and_move_where_they_are_told() {
+    let sqs = Sqs::start().await;
+    let envelope = json!({"Type": "Notification", "MessageId": "1", "TopicArn": "arn:aws:sns:us-east-1:1:t", "Message": "m", "Timestamp": "2027-01-01T00:00:00Z", "UnsubscribeURL": "u"});
+    let (dead, work) = (sqs.queue("dead", &[&envelope.to_string(), r#"{"raw": 1}"#]), sqs.queue("work", &[]));
+    let attributes = [("RequestID", "r"), ("ErrorCode", "200"), ("ErrorMessage", "KeyError: sku")];
+    let message_attributes = attributes.map(|(name, text)| (name.into(), Attribute::string(text.into()))).into();
+    dead.send(Outgoing { message_attributes, ..Outgoing::new("event") }).unwrap();
+    let run = async |verb: &str, options: &str| {
+        dlq(format!("{verb} {} {options}", sqs.url("dead")).trim(), &Value::Null).await.1
+    };
+
+    let summary: Value = run("summary", "-o json").await.parse().unwrap();
+    let groups: Vec<_> =
+        summary.as_array().unwrap().iter().map(|group| [&group["origin"], &group["example"]]).collect();
+    assert_eq!(json!(groups), json!([["Lambda", "KeyError: sku"], ["Sns", ""], ["Unknown", ""]]));
+
+    assert!(run("redrive", "").await.contains("3 name no source in this account; pass --to"));
+    run("redrive", &format!(r#"--to {} --filter {{"body":{{"raw":[1]}}}}"#, sqs.url("work"))).await;
+    assert_eq!((bodies(&work), dead.counts()), (vec![r#"{"raw": 1}"#.into()], [2, 0, 0]));
+    run("redrive", &format!("--to {}", sqs.url("work"))).await;
+    assert_eq!((work.counts(), dead.counts()), ([3, 0, 0], [0, 0, 0]));
+}
+
+#[tokio::test]
+async fn a_selection_that_could_break_fifo_order_is_refused() {
+    let sqs = Sqs::start().await;
+    sqs.broker.create("dead.fifo", &[("FifoQueue", "true")]).unwrap();
+    let (succeeded, text) = dlq(&format!("redrive {} --code Http400", sqs.url("dead.fifo")), &Value::Null).await;
+    assert!(!succeeded && text.contains("use --older-than or --limit"), "{text}");
+}
