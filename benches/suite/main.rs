@@ -1,6 +1,7 @@
 //! Benchmarks of the real binary against the embedded queue. `cargo bench -- --help` lists them.
 //! Linux only: CPU and memory come from /proc.
 
+mod controller;
 mod plain_loop;
 mod process;
 mod redrive;
@@ -28,6 +29,8 @@ enum Benchmark {
     Scaling,
     /// `dlq redrive` of 10,000 and 100,000 letters
     Redrive,
+    /// The controller with 100 and 1,000 bindings. It needs the test cluster, and runs only by name
+    Controller,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -40,6 +43,7 @@ async fn main() -> anyhow::Result<()> {
         match benchmark {
             Benchmark::Throughput(args) => throughput::run(&args).await?,
             Benchmark::Scaling => scaling::run().await?,
+            Benchmark::Controller => controller::run().await?,
             Benchmark::Redrive => redrive::run().await?,
         }
     }

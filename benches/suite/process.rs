@@ -4,6 +4,10 @@ use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::Context;
+use bytes::Bytes;
+use http_body_util::{BodyExt, Empty};
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
@@ -26,6 +30,13 @@ impl Consumer {
 
     pub fn command(rig: &Rig, arguments: &[&str]) -> anyhow::Result<Self> {
         Ok(Self(command(env!("CARGO_BIN_EXE_sqs-bridge").as_ref(), rig).args(arguments).stdout(Stdio::null()).spawn()?))
+    }
+
+    pub fn controller(arguments: &str) -> anyhow::Result<Self> {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_sqs-bridge"));
+        Ok(Self(
+            command.args(["controller", "--log-level=warn"]).args(arguments.split(' ')).kill_on_drop(true).spawn()?,
+        ))
     }
 
     pub fn plain_loop(rig: &Rig, batch_size: usize, concurrency: usize) -> anyhow::Result<Self> {
@@ -61,4 +72,12 @@ fn command(program: &Path, rig: &Rig) -> Command {
         ("AWS_ENDPOINT_URL", &rig.endpoint()),
     ]);
     command
+}
+
+/// Summed over its series.
+pub async fn metric(admin_address: &str, name: &str) -> anyhow::Result<f64> {
+    let client = Client::builder(TokioExecutor::new()).build_http::<Empty<Bytes>>();
+    let body = client.get(format!("http://{admin_address}/metrics").parse()?).await?.collect().await?.to_bytes();
+    let series = str::from_utf8(&body)?.lines().filter(|line| line.starts_with(name));
+    series.map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?)).sum()
 }

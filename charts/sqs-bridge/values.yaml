@@ -4,6 +4,11 @@ image:
   # Defaults to the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
+  # Names of Secrets to pull it with. Each must be in the release's namespace, and in every binding's.
+  pullSecrets: []
+
+# With any, the controller sees and may change only these namespaces, which must exist.
+watchNamespaces: []
 
 crds:
   # Install and upgrade the QueueBinding CRD with the chart.
@@ -17,6 +22,8 @@ admissionPolicy:
   enabled: true
 
 controller:
+  # One leads, and the others stand by. Messages flow with none.
+  replicas: 2
   logLevel: info
   resources:
     requests: {cpu: 20m, memory: 48Mi}
@@ -33,3 +40,24 @@ pollers:
   # Environment variables for every poller, such as HTTPS_PROXY or AWS_ENDPOINT_URL_STS.
   # Anyone who can read a poller's Deployment can read them.
   env: []
+
+monitoring:
+  # A PodMonitor and a PrometheusRule. They need the Prometheus Operator's CRDs.
+  podMonitor: {enabled: false, interval: 15s}
+  alerts: {enabled: false}
+  # Labels on both, for your Prometheus's selectors, such as `release: kube-prometheus-stack`.
+  labels: {}
+  # ConfigMaps for Grafana's dashboard sidecar.
+  dashboards:
+    enabled: true
+    labels: {grafana_dashboard: "1"}
+
+# Lets only the controller and your scrapers reach the controller's and the pollers' pods.
+networkPolicy:
+  enabled: false
+  # Peers, as in a NetworkPolicy's `from`.
+  scrapers:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: monitoring}
+  # Namespaces with bindings, beside those of watchNamespaces.
+  namespaces: []

@@ -1,15 +1,14 @@
 //! Reads the QueueBindings in a YAML or JSON file, as `kubectl apply` would find them.
 
-use std::io::Read;
+use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::Resource;
 use serde_json::Value;
 
-use super::{QueueBinding, Settings};
-
-const MAX_BYTES: u64 = 16 << 20;
+use super::settings::object_name;
+use super::{QueueBinding, Settings, documents};
 
 /// A valid binding from a manifest.
 #[derive(Clone, Debug)]
@@ -21,31 +20,17 @@ pub struct Binding {
 
 /// Reads a file, or standard input for `-`.
 pub fn read(path: &Path) -> Result<Vec<Binding>> {
-    let load = || {
-        let input: Box<dyn Read> =
-            if path == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
-        let mut bytes = Vec::new();
-        input.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= MAX_BYTES, "is larger than {} MiB; split it", MAX_BYTES >> 20);
-        let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);
-        ensure!(!damaged, "is not UTF-8 text; save it as UTF-8");
-        parse(&text)
-    };
-    load().with_context(|| path.display().to_string())
+    documents::read(path).and_then(|documents| bindings(&documents)).with_context(|| path.display().to_string())
 }
 
 /// Objects of other kinds are passed over, so that one file can hold a whole application.
-pub fn parse(text: &str) -> Result<Vec<Binding>> {
-    // Snippets would copy the lines of a neighbouring Secret into the error.
-    let options = serde_saphyr::options! { with_snippet: false };
-    let documents: Vec<Value> =
-        serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| anyhow!("is not YAML: {error}"))?;
-    let mut bindings: Vec<Binding> = Vec::new();
+pub fn bindings(documents: &[Value]) -> Result<Vec<Binding>> {
+    let (mut bindings, mut names) = (Vec::new(), HashSet::new());
     for object in documents.iter().flat_map(list_items).filter(|object| is_ours(object)) {
         let name = object["metadata"]["name"].as_str().context("a QueueBinding has no metadata.name; give it one")?;
         let binding = binding(name, object).with_context(|| format!("QueueBinding {}", name.escape_debug()))?;
-        let repeated = bindings.iter().any(|other| other.name == binding.name && other.namespace == binding.namespace);
-        ensure!(!repeated, "QueueBinding {} appears twice; rename or remove one", name.escape_debug());
+        let is_new = names.insert((binding.namespace.clone(), name));
+        ensure!(is_new, "QueueBinding {} appears twice; rename or remove one", name.escape_debug());
         bindings.push(binding);
     }
     ensure!(!bindings.is_empty(), "holds no object of kind QueueBinding");
@@ -66,6 +51,7 @@ fn binding(name: &str, object: &Value) -> Result<Binding> {
     for (field, expected) in [("apiVersion", QueueBinding::api_version(&())), ("kind", QueueBinding::kind(&()))] {
         ensure!(object[field] == *expected, "{field}: must be {expected}");
     }
+    object_name("name", name).map_err(|invalid| anyhow!("metadata.name: {}", invalid.problem))?;
     let mut unknown = None;
     let mut note_unknown = |path: serde_ignored::Path<'_>| {
         let path = path.to_string().replace(".?", "");

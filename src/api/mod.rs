@@ -1,9 +1,11 @@
 //! What users see: the `QueueBinding` resource, its validation, and what is reported back.
 
 pub mod assignment;
+pub mod documents;
 pub mod failure;
 pub mod manifest;
 pub mod mounts;
+pub mod names;
 pub mod reason;
 pub mod report;
 pub mod settings;

@@ -1,4 +1,4 @@
-//! The one closed set of reasons that conditions, `/status` and logs share.
+//! The one closed set of reasons that conditions, Events, `/status`, metrics and logs share.
 
 use std::fmt;
 
@@ -24,6 +24,7 @@ pub enum Reason {
     EndpointsUnreadable,
     SecretUnusable,
     CaUnusable,
+    SharedQueue,
 
     // SQS.
     NoCredentials,
@@ -72,6 +73,14 @@ impl Problem {
     pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
         let printable = message.as_ref().chars().map(|c| if c.is_control() { ' ' } else { c });
         Self { reason, message: printable.take(Self::MAX_CHARS).collect() }
+    }
+
+    pub fn shared_queue(other_binding: &str) -> Self {
+        let message = format!(
+            "the binding {other_binding} reads this queue too, and this one's filters delete messages meant for it; \
+             give each its own queue, as with SNS fan-out"
+        );
+        Self::new(Reason::SharedQueue, message)
     }
 }
 

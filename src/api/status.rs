@@ -32,3 +32,9 @@ pub struct QueueBindingStatus {
     /// What holds throughput back now, if anything: Pollers, Target, Limits, FifoGroups, Memory or Sqs.
     pub limited_by: Option<LimitedBy>,
 }
+
+impl QueueBindingStatus {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+}

@@ -6,9 +6,9 @@ use anyhow::Context;
 use tokio_util::sync::CancellationToken;
 
 use super::{poller, signals};
-use crate::controller::{self, PollerDefaults};
-use crate::telemetry::Metrics;
+use crate::controller::{self, Options, PollerDefaults};
 use crate::telemetry::admin::{self, Server};
+use crate::telemetry::{ControllerMetrics, Metrics};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,6 +18,15 @@ pub struct Args {
     /// When nodes pull that image
     #[arg(long, default_value = "IfNotPresent", value_parser = ["Always", "IfNotPresent", "Never"], value_name = "POLICY")]
     poller_image_pull_policy: String,
+    /// A Secret, in each binding's namespace, to pull it with; may be repeated
+    #[arg(long = "poller-image-pull-secret", value_name = "NAME")]
+    poller_image_pull_secrets: Vec<String>,
+    /// Watch only these namespaces [default: all]
+    #[arg(long, value_delimiter = ',', value_name = "NAMES")]
+    watch_namespaces: Vec<String>,
+    /// The Lease, in the controller's own namespace, whose holder leads
+    #[arg(long, default_value = "sqs-bridge", value_name = "NAME")]
+    lease: String,
     /// Environment variables for every poller, as a JSON list in the form that a container takes
     #[arg(long, default_value = "[]", value_name = "JSON")]
     poller_env: String,
@@ -36,13 +45,17 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let defaults = PollerDefaults {
         image: args.poller_image,
         image_pull_policy: args.poller_image_pull_policy,
+        image_pull_secrets: args.poller_image_pull_secrets,
         allow_node_role: args.allow_node_role,
         endpoints_role: args.endpoints_role,
         env: serde_json::from_str(&args.poller_env)
             .context(r#"--poller-env must look like [{"name": "A", "value": "b"}]"#)?,
     };
     let address = args.admin_addr.unwrap_or_else(poller::pod_admin_address);
-    let _admin = Server::start(address, admin::router(Metrics::new()?, Vec::new())).await?;
+    let options = Options { defaults, namespaces: args.watch_namespaces, lease_name: args.lease };
+    let registry = Metrics::new()?;
+    let metrics = ControllerMetrics::new(&registry)?;
+    let _admin = Server::start(address, admin::router(registry, Vec::new())).await?;
     let stop = CancellationToken::new();
-    signals::supervise(&stop, controller::run(defaults, stop.clone())).await
+    signals::supervise(&stop, controller::run(options, metrics, stop.clone())).await
 }

@@ -55,7 +55,7 @@ pub async fn run(listen: Option<SocketAddr>) -> anyhow::Result<()> {
          sqs-bridge run -f binding.yaml                   your function, on a real queue\n  \
          README.md, \"On a cluster\"                        the controller, with Helm\n",
         metrics.deleted(DeleteReason::Processed).get(),
-        metrics.failed.get(),
+        metrics.failures(),
         depth(&dead_letters),
         depth(&queue),
     ))
@@ -85,7 +85,7 @@ async fn send_and_watch(
                 started.elapsed().as_secs_f64(),
                 metrics.received.get(),
                 metrics.deleted(DeleteReason::Processed).get(),
-                metrics.failed.get(),
+                metrics.failures(),
                 depth(queue),
                 depth(dead_letters),
             );

@@ -1,11 +1,14 @@
 //! The command line, with one file for each verb. Data goes to stdout, and progress to stderr.
 
+mod check;
 mod controller;
 mod crd;
 mod demo;
 mod dev;
 mod dlq;
 mod fleet;
+mod iam_policy;
+mod import;
 mod plan;
 mod poller;
 mod run;
@@ -15,7 +18,7 @@ mod terminal;
 use std::io::{ErrorKind, Write};
 
 use anyhow::Context;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::telemetry::logs;
 
@@ -51,6 +54,14 @@ enum Command {
     Dlq(dlq::Command),
     /// Work out how many pollers a load needs
     Plan(plan::Args),
+    /// Turn Lambda's event source mappings into QueueBindings
+    Import(import::Args),
+    /// Validate manifests, with no cluster and no call to AWS
+    Check(check::Args),
+    /// Print the least IAM policy that a manifest's pollers need
+    IamPolicy(iam_policy::Args),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
     /// Print the QueueBinding CustomResourceDefinition
     Crd,
     /// Run the controller, as the Helm chart does
@@ -73,6 +84,14 @@ impl Cli {
             Command::Run(args) => run::run(args).await,
             Command::Plan(args) => plan::run(&args),
             Command::Dlq(command) => dlq::run(command).await,
+            Command::Import(args) => import::run(&args),
+            Command::Check(args) => check::run(&args),
+            Command::IamPolicy(args) => iam_policy::run(args),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "sqs-bridge", &mut script);
+                print(&String::from_utf8(script)?)
+            }
             Command::Crd => crd::run(),
             Command::Controller(args) => controller::run(args).await,
             Command::Poller(args) => poller::run(args).await,

@@ -2,14 +2,14 @@
 
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::{Patch, PatchParams};
-use kube::runtime::reflector::{ObjectRef, Store};
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::API_DEADLINE;
-use super::caches::Object;
-use super::names::{self, MANAGER};
+use super::cache::{Cache, Object};
+use super::reconcile::Context;
+use crate::api::names::{self, MANAGER};
 use crate::api::{Problem, Reason};
 
 #[derive(Debug, thiserror::Error)]
@@ -45,47 +45,47 @@ impl Applied {
     }
 }
 
-pub async fn child<K>(
-    client: &Client,
-    cache: &Store<K>,
-    desired: &Value,
-    last: &mut Option<Applied>,
-) -> Result<(), Error>
-where
-    K: Object + Resource<Scope = NamespaceResourceScope>,
-{
-    let text = |pointer| desired.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-    let (name, namespace, owner) =
-        (text("/metadata/name"), text("/metadata/namespace"), text("/metadata/ownerReferences/0/uid"));
-    let api = Api::<K>::namespaced(client.clone(), namespace);
-    let existing = match cache.get(&ObjectRef::new(name).within(namespace)) {
-        Some(cached) if *last == Some(Applied::new(desired, &*cached)) => return Ok(()),
-        Some(cached) => Some(K::clone(&cached)),
-        // The cache holds only objects with our label.
-        None => timeout(API_DEADLINE, api.get_opt(name)).await??,
-    };
-    let (mut patch, mut parameters) = (desired.clone(), PatchParams::apply(MANAGER));
-    if let Some(existing) = existing {
-        if !existing.owner_references().iter().any(|reference| reference.uid == owner) {
-            let message =
-                format!("{} {name} exists and is not this binding's; delete it, or rename the binding", K::kind(&()));
-            return Err(Error::Stalled(Problem::new(Reason::NameConflict, message)));
+impl Context {
+    pub async fn apply<K>(&self, cache: &Cache<K>, desired: &Value, last: &mut Option<Applied>) -> Result<(), Error>
+    where
+        K: Object<Scope = NamespaceResourceScope>,
+    {
+        let text = |pointer| desired.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+        let (name, namespace, owner) =
+            (text("/metadata/name"), text("/metadata/namespace"), text("/metadata/ownerReferences/0/uid"));
+        let api = Api::<K>::namespaced(self.client.clone(), namespace);
+        let existing = match cache.get(namespace, name) {
+            Some(cached) if *last == Some(Applied::new(desired, &*cached)) => return Ok(()),
+            Some(cached) => Some(K::clone(&cached)),
+            // The cache holds only objects with our label.
+            None => timeout(API_DEADLINE, api.get_opt(name)).await??,
+        };
+        let (mut patch, mut parameters) = (desired.clone(), PatchParams::apply(MANAGER));
+        if let Some(existing) = existing {
+            if !existing.owner_references().iter().any(|reference| reference.uid == owner) {
+                let message = format!(
+                    "{} {name} exists and is not this binding's; delete it, or rename the binding",
+                    K::kind(&())
+                );
+                return Err(Error::Stalled(Problem::new(Reason::NameConflict, message)));
+            }
+            // The uid makes sure that what is overwritten is the object just checked.
+            patch["metadata"]["uid"] = json!(existing.uid());
+            parameters = parameters.force();
         }
-        // The uid makes sure that what is overwritten is the object just checked.
-        patch["metadata"]["uid"] = json!(existing.uid());
-        parameters = parameters.force();
-    }
-    match timeout(API_DEADLINE, api.patch(name, &parameters, &Patch::Apply(patch))).await? {
-        Ok(written) => *last = Some(Applied::new(desired, &written)),
-        Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 422) => {
-            let message = format!(
-                "{} {name} was refused; correct spec.pods, or the namespace's quota or policy. Cause: {}",
-                K::kind(&()),
-                status.message
-            );
-            return Err(Error::Stalled(Problem::new(Reason::ApplyRefused, message)));
+        self.metrics.writes.with_label_values(&[K::kind(&())]).inc();
+        match timeout(API_DEADLINE, api.patch(name, &parameters, &Patch::Apply(patch))).await? {
+            Ok(written) => *last = Some(Applied::new(desired, &written)),
+            Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 422) => {
+                let message = format!(
+                    "{} {name} was refused; correct spec.pods, or the namespace's quota or policy. Cause: {}",
+                    K::kind(&()),
+                    status.message
+                );
+                return Err(Error::Stalled(Problem::new(Reason::ApplyRefused, message)));
+            }
+            Err(error) => return Err(error.into()),
         }
-        Err(error) => return Err(error.into()),
+        Ok(())
     }
-    Ok(())
 }

@@ -1,131 +1,158 @@
-//! Watches the objects that bindings depend on, and says which binding each change concerns.
+//! The objects that bindings depend on, and which binding each change concerns.
 
-use std::fmt::Debug;
+use std::sync::Arc;
 
+use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use futures::{Stream, StreamExt, TryStreamExt};
+use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Pod, Service, ServiceAccount};
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 use k8s_openapi::api::rbac::v1::RoleBinding;
 use kube::core::DeserializeGuard;
-use kube::runtime::reflector::store::Writer;
-use kube::runtime::reflector::{self, ObjectRef, Store};
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::reflector::ObjectRef;
+use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource, ResourceExt};
-use serde::de::DeserializeOwned;
-use tracing::warn;
 
-use super::names::{BINDING_ANNOTATION, POLLER_LABEL};
+use super::cache::{Cache, Object};
 use crate::api::QueueBinding;
+use crate::api::names::{BINDING_ANNOTATION, POLLER_LABEL};
+use crate::queue::QueueAddress;
 use crate::target::Endpoints;
 
 /// Guarded, so that one binding that does not parse cannot break the watch for all.
 pub type Watched = DeserializeGuard<QueueBinding>;
 pub type BindingRef = ObjectRef<Watched>;
+pub type Changes = BoxStream<'static, BindingRef>;
+
+/// One namespace, or all of them.
+#[derive(Clone)]
+pub struct Scope {
+    pub client: Client,
+    pub namespace: Option<String>,
+}
+
+impl Scope {
+    pub fn api<K: Object<Scope = NamespaceResourceScope>>(&self) -> Api<K> {
+        match &self.namespace {
+            Some(namespace) => Api::namespaced(self.client.clone(), namespace),
+            None => Api::all(self.client.clone()),
+        }
+    }
+
+    fn watch_children<K: Object<Scope = NamespaceResourceScope>>(&self, changes: &mut Vec<Changes>) -> Cache<K> {
+        let (cache, changed) = Cache::watch(self.api(), Config::default().labels(POLLER_LABEL));
+        changes.push(changed.flat_map(|child: Arc<K>| stream::iter(binding_of(&*child))).boxed());
+        cache
+    }
+}
 
 pub struct Caches {
-    pub deployments: Store<Deployment>,
-    pub service_accounts: Store<ServiceAccount>,
-    pub pods: Store<Pod>,
-    pub services: Store<Service>,
-    pub slices: Store<EndpointSlice>,
-    pub role_bindings: Store<RoleBinding>,
+    pub bindings: Cache<Watched>,
+    pub deployments: Cache<Deployment>,
+    pub service_accounts: Cache<ServiceAccount>,
+    pub pods: Cache<Pod>,
+    pub services: Cache<Service>,
+    pub slices: Cache<EndpointSlice>,
+    pub role_bindings: Cache<RoleBinding>,
 }
 
 impl Caches {
     /// The caches are fed for as long as the stream is polled.
-    pub fn watch(client: &Client, bindings: Store<Watched>) -> (Self, BoxStream<'static, BindingRef>) {
-        let ours = watcher::Config::default().labels(POLLER_LABEL);
-        let (deployments, changed_deployments) =
-            cache(client, &ours, |deployment: &mut Deployment| deployment.spec = None);
-        let (service_accounts, changed_accounts) = cache(client, &ours, |_: &mut ServiceAccount| ());
-        let (pods, changed_pods) = cache(client, &ours, |pod: &mut Pod| pod.spec = None);
-        let (services, changed_services) = cache(client, &watcher::Config::default(), |service: &mut Service| {
-            (service.metadata.annotations, service.metadata.labels, service.status) = (None, None, None);
-        });
-        let (role_bindings, changed_role_bindings) = cache(client, &ours, |_: &mut RoleBinding| ());
-        let (slices, changed_slices) = cache(client, &watcher::Config::default(), trim_slice);
-        let callers = move |namespace: Option<String>, service: Option<&String>| {
-            stream::iter(callers_of(&namespace, service, &bindings))
+    pub fn watch(scope: &Scope) -> (Self, Changes) {
+        let (bindings, changed_bindings) = Cache::<Watched>::watch(scope.api(), Config::default());
+        let (services, changed_services) = Cache::<Service>::watch(scope.api(), Config::default());
+        let (slices, changed_slices) = Cache::<EndpointSlice>::watch(scope.api(), Config::default());
+        let callers = bindings.clone();
+        let service_keys = stream::select(
+            changed_services.map(|service| key(&*service, &service.name_any())),
+            changed_slices.flat_map(|slice| stream::iter(slice.keys())),
+        );
+        let changed_callers = service_keys.flat_map(move |key| stream::iter(callers.find(&key, usize::MAX)));
+        let concerned = stream::select(changed_bindings, changed_callers);
+        let mut changes = vec![concerned.map(|binding| ObjectRef::from_obj(&*binding)).boxed()];
+        let caches = Self {
+            deployments: scope.watch_children(&mut changes),
+            service_accounts: scope.watch_children(&mut changes),
+            pods: scope.watch_children(&mut changes),
+            role_bindings: scope.watch_children(&mut changes),
+            bindings,
+            services,
+            slices,
         };
-        let callers_of_slice = callers.clone();
-        let changes = stream::select_all([
-            changed_deployments.flat_map(|child| stream::iter(binding_of(&child))).boxed(),
-            changed_accounts.flat_map(|child| stream::iter(binding_of(&child))).boxed(),
-            changed_pods.flat_map(|pod| stream::iter(binding_of(&pod))).boxed(),
-            changed_role_bindings.flat_map(|child| stream::iter(binding_of(&child))).boxed(),
-            changed_services
-                .flat_map(move |service| callers(service.namespace(), service.metadata.name.as_ref()))
-                .boxed(),
-            changed_slices
-                .flat_map(move |slice| {
-                    callers_of_slice(slice.namespace(), slice.labels().get(Endpoints::SERVICE_LABEL))
-                })
-                .boxed(),
-        ]);
-        (Self { deployments, service_accounts, pods, services, slices, role_bindings }, changes.boxed())
+        (caches, stream::select_all(changes).boxed())
     }
 
     pub async fn ready(&self) -> anyhow::Result<()> {
-        self.deployments.wait_until_ready().await?;
-        self.service_accounts.wait_until_ready().await?;
-        self.pods.wait_until_ready().await?;
-        self.slices.wait_until_ready().await?;
-        self.role_bindings.wait_until_ready().await?;
-        Ok(self.services.wait_until_ready().await?)
+        self.bindings.store.wait_until_ready().await?;
+        self.deployments.store.wait_until_ready().await?;
+        self.service_accounts.store.wait_until_ready().await?;
+        self.pods.store.wait_until_ready().await?;
+        self.slices.store.wait_until_ready().await?;
+        self.role_bindings.store.wait_until_ready().await?;
+        Ok(self.services.store.wait_until_ready().await?)
     }
-}
-
-pub fn watch_bindings(
-    client: &Client,
-    writer: Writer<Watched>,
-) -> impl Stream<Item = watcher::Result<Watched>> + use<> {
-    watch(client, &watcher::Config::default(), writer, |binding| binding.meta_mut().annotations = None)
 }
 
 pub fn binding_of(child: &impl ResourceExt) -> Option<BindingRef> {
     Some(ObjectRef::new(child.annotations().get(BINDING_ANNOTATION)?).within(&child.namespace()?))
 }
 
-/// All that matters of a slice is its Service, and whether any of its endpoints is ready.
-fn trim_slice(slice: &mut EndpointSlice) {
-    slice.endpoints = slice.endpoints.iter().any(Endpoints::is_ready).then(Endpoint::default).into_iter().collect();
-    slice.labels_mut().retain(|label, _| label == Endpoints::SERVICE_LABEL);
-    (slice.metadata.annotations, slice.metadata.owner_references, slice.ports) = (None, None, None);
+/// The key for `name` in the namespace of `neighbour`.
+pub fn key(neighbour: &impl Resource, name: &str) -> String {
+    format!("{}/{name}", neighbour.meta().namespace.as_deref().unwrap_or_default())
 }
 
-fn callers_of(namespace: &Option<String>, service: Option<&String>, bindings: &Store<Watched>) -> Vec<BindingRef> {
-    let calls_it = |binding: &QueueBinding| {
-        let name = binding.spec.target.service.as_ref().map(|service| &service.name);
-        binding.metadata.namespace == *namespace && name.is_some() && name == service
-    };
-    let callers = bindings.state().into_iter().filter(|binding| binding.0.as_ref().is_ok_and(calls_it));
-    callers.map(|binding| ObjectRef::from_obj(&*binding)).collect()
+impl Object for Watched {
+    fn trim(&mut self) {
+        self.meta_mut().annotations = None;
+    }
+
+    /// The Service that it calls, and the ARN of the queue that it reads.
+    fn keys(&self) -> Vec<String> {
+        let Ok(QueueBinding { spec, .. }) = &self.0 else { return Vec::new() };
+        let queue = QueueAddress::parse(&spec.queue).ok().filter(|_| !spec.suspend).map(|queue| queue.arn());
+        spec.target.service.iter().map(|service| key(self, &service.name)).chain(queue).collect()
+    }
 }
 
-pub trait Object: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static {}
-impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Object for K {}
-
-fn cache<K: Object>(client: &Client, config: &watcher::Config, trim: fn(&mut K)) -> (Store<K>, BoxStream<'static, K>) {
-    let (store, writer) = reflector::store();
-    (store, watch(client, config, writer, trim).flat_map(stream::iter).boxed())
+impl Object for Deployment {
+    fn trim(&mut self) {
+        self.spec = None;
+    }
 }
 
-/// `trim` drops what no reconcile reads, which is most of an object's memory.
-fn watch<K: Object>(
-    client: &Client,
-    config: &watcher::Config,
-    writer: Writer<K>,
-    trim: fn(&mut K),
-) -> impl Stream<Item = watcher::Result<K>> + use<K> {
-    watcher(Api::all(client.clone()), config.clone())
-        .default_backoff()
-        .inspect_err(|error| warn!(kind = &*K::kind(&()), %error, "a watch failed and will be retried"))
-        .modify(move |object: &mut K| {
-            object.meta_mut().managed_fields = None;
-            trim(object);
-        })
-        .reflect(writer)
-        .touched_objects()
+impl Object for Pod {
+    fn trim(&mut self) {
+        self.spec = None;
+    }
+
+    /// Its Deployment.
+    fn keys(&self) -> Vec<String> {
+        Vec::from_iter(self.labels().get(POLLER_LABEL).map(|name| key(self, name)))
+    }
 }
+
+impl Object for Service {
+    fn trim(&mut self) {
+        (self.metadata.annotations, self.metadata.labels, self.status) = (None, None, None);
+    }
+}
+
+impl Object for EndpointSlice {
+    /// All that matters is its Service, and whether any of its endpoints is ready.
+    fn trim(&mut self) {
+        self.endpoints = Vec::from_iter(self.endpoints.iter().any(Endpoints::is_ready).then(Endpoint::default));
+        self.labels_mut().retain(|label, _| label == Endpoints::SERVICE_LABEL);
+        (self.metadata.annotations, self.metadata.owner_references, self.ports) = (None, None, None);
+    }
+
+    /// Its Service.
+    fn keys(&self) -> Vec<String> {
+        Vec::from_iter(self.labels().get(Endpoints::SERVICE_LABEL).map(|name| key(self, name)))
+    }
+}
+
+impl Object for ServiceAccount {}
+
+impl Object for RoleBinding {}

@@ -10,9 +10,9 @@ use k8s_openapi::api::core::v1::EnvVar;
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use super::names::{self, BINDING_ANNOTATION, MANAGER, POLLER_LABEL, PORT_ANNOTATION, REVISION_ANNOTATION};
 use crate::api::assignment::{self, Assignment, DEFAULT_MEMORY_LIMIT, ServicePort};
 use crate::api::mounts::{self, Kind};
+use crate::api::names::{self, BINDING_ANNOTATION, MANAGER, POLLER_LABEL, PORT_ANNOTATION, REVISION_ANNOTATION};
 use crate::api::report::ADMIN_PORT;
 use crate::api::spec::{Pods, Routing};
 use crate::api::{QueueBinding, QueueBindingSpec, Settings};
@@ -22,6 +22,7 @@ use crate::api::{QueueBinding, QueueBindingSpec, Settings};
 pub struct PollerDefaults {
     pub image: String,
     pub image_pull_policy: String,
+    pub image_pull_secrets: Vec<String>,
     /// Whether a pod with no identity of its own may take the node's IAM role.
     pub allow_node_role: bool,
     pub env: Vec<EnvVar>,
@@ -128,6 +129,7 @@ impl Children<'_> {
         let mut annotations = pods.annotations.clone().unwrap_or_default();
         annotations.insert(BINDING_ANNOTATION.into(), self.binding.name_any());
         let (volumes, mounts) = self.volumes();
+        let pull_secrets: Vec<_> = self.defaults.image_pull_secrets.iter().map(|name| json!({"name": name})).collect();
         let default_resources = json!({"requests": {"cpu": "50m", "memory": "32Mi"}, "limits": {"memory": format!("{}Mi", DEFAULT_MEMORY_LIMIT >> 20)}});
         let resources = pods.resources.as_ref().map_or(default_resources, |resources| json!(resources));
         // Pods are ready as soon as they run, so that an edit takes effect even while SQS is down.
@@ -138,6 +140,7 @@ impl Children<'_> {
                 "serviceAccountName": self.service_account_name(),
                 "automountServiceAccountToken": self.reads_endpoints(),
                 "enableServiceLinks": false,
+                "imagePullSecrets": (!pull_secrets.is_empty()).then_some(pull_secrets),
                 "terminationGracePeriodSeconds": self.settings.grace_period().as_secs() + 1,
                 "securityContext": {
                     "runAsNonRoot": true,

@@ -1,17 +1,19 @@
 //! Turns each QueueBinding into a Deployment of pollers, and the pollers' reports into its status.
 //!
 //! ```text
-//! watches ──▶ caches ──▶ reconcile: observe ─▶ children, status (pure) ─▶ apply
-//! pod_reader ──▶ ┘
+//! lease ─▶ watches ──▶ caches ──▶ reconcile: observe ─▶ children, status (pure) ─▶ apply, publish
+//!          pod_reader ──▶ ┘
 //! ```
 //!
 //! The controller holds no AWS credentials and reads no Secret, and a reconcile never calls a pod.
 
 mod apply;
+mod cache;
 mod caches;
 mod children;
-mod names;
+mod lease;
 mod pod_reader;
+mod publish;
 mod reconcile;
 mod service;
 mod status;
@@ -20,18 +22,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, bail};
-use futures::StreamExt;
+use futures::future::try_join_all;
+use futures::{StreamExt, stream};
+use kube::Client;
 use kube::api::ListParams;
-use kube::runtime::{Controller, controller, reflector};
-use kube::{Api, Client};
+use kube::runtime::reflector::ObjectRef;
+use kube::runtime::{Controller, controller, watcher};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, info};
 
-use self::caches::Caches;
-use self::pod_reader::PodReader;
+use self::caches::{Caches, Changes, Scope, Watched};
+use self::lease::Candidate;
+use self::pod_reader::{PodReader, Readings};
 use self::reconcile::Context;
-use crate::api::QueueBinding;
+use crate::telemetry::ControllerMetrics;
 pub use children::PollerDefaults;
 
 /// The deadline of every call to the API server, retries included.
@@ -39,40 +44,84 @@ const API_DEADLINE: Duration = Duration::from_secs(15);
 
 const CONCURRENT_RECONCILES: u16 = 16;
 
-pub async fn run(defaults: PollerDefaults, stop: CancellationToken) -> anyhow::Result<()> {
+pub struct Options {
+    pub defaults: PollerDefaults,
+    /// With none, it watches the whole cluster.
+    pub namespaces: Vec<String>,
+    pub lease_name: String,
+}
+
+pub async fn run(options: Options, metrics: ControllerMetrics, stop: CancellationToken) -> anyhow::Result<()> {
     let client = Client::try_default().await.context("no cluster is configured; run in a pod, or set KUBECONFIG")?;
-    require_crd(&client).await?;
+    let scope = |namespace| Scope { client: client.clone(), namespace };
+    let scopes = match &options.namespaces[..] {
+        [] => vec![scope(None)],
+        namespaces => namespaces.iter().cloned().map(Some).map(scope).collect(),
+    };
+    require_crd(&scopes[0]).await?;
 
-    let (bindings, writer) = reflector::store();
-    let (caches, mut changes) = Caches::watch(&client, bindings.clone());
-    // Every binding is reconciled at the start, so what changes until then needs no trigger.
-    tokio::select! {
-        ready = caches.ready() => ready?,
-        () = changes.by_ref().for_each(async |_| ()) => bail!("the watches ended"),
-        () = stop.cancelled() => return Ok(()),
-    }
-    let reader = PodReader::new(caches.pods.clone());
-    let readings = reader.readings();
-    let reports = reader.start().await;
-    let context = Arc::new(Context::new(client.clone(), caches, readings, defaults));
-    info!("watching QueueBindings");
-
-    let reconciles = Controller::for_stream(caches::watch_bindings(&client, writer), bindings.clone())
-        .with_config(controller::Config::default().concurrency(CONCURRENT_RECONCILES))
-        .reconcile_on(changes)
-        .reconcile_on(reports)
-        .graceful_shutdown_on(stop.cancelled_owned())
-        .run(reconcile::reconcile, reconcile::retry, context.clone())
-        .for_each(async |result| drop(result.inspect_err(|error| debug!(%error, "not reconciled"))));
-    tokio::select! {
-        () = reconciles => {}
-        () = context.forget_deleted(&bindings) => {}
+    let mut candidate = Candidate::new(client.clone(), options.lease_name);
+    while let Some(since) = stop.run_until_cancelled(candidate.acquire()).await {
+        metrics.is_leader.set(1.0);
+        // No write is worth waiting for: the next leader makes the same ones.
+        tokio::select! {
+            ended = lead(&scopes, &options.defaults, &metrics) => return ended,
+            () = candidate.keep(since) => {}
+            () = stop.cancelled() => candidate.release().await,
+        }
+        metrics.is_leader.set(0.0);
+        metrics.forget_bindings();
     }
     Ok(())
 }
 
-async fn require_crd(client: &Client) -> anyhow::Result<()> {
-    let bindings = Api::<QueueBinding>::all(client.clone());
+/// Each scope runs by itself, so that one that cannot be watched holds up no other.
+async fn lead(scopes: &[Scope], defaults: &PollerDefaults, metrics: &ControllerMetrics) -> anyhow::Result<()> {
+    let watches: Vec<_> = scopes.iter().map(Caches::watch).collect();
+    let all_bindings: Vec<_> = watches.iter().map(|(caches, _)| caches.bindings.clone()).collect();
+    let runs = scopes.iter().zip(watches).map(|(scope, (caches, changes))| {
+        let context = Context {
+            client: scope.client.clone(),
+            caches,
+            all_bindings: all_bindings.clone(),
+            readings: Readings::default(),
+            defaults: defaults.clone(),
+            metrics: metrics.clone(),
+            memos: Default::default(),
+        };
+        reconcile_scope(Arc::new(context), changes)
+    });
+    tokio::select! {
+        ended = try_join_all(runs) => ended.map(drop),
+        () = publish::export_conditions(&all_bindings, metrics) => Ok(()),
+    }
+}
+
+async fn reconcile_scope(context: Arc<Context>, mut changes: Changes) -> anyhow::Result<()> {
+    // Every binding is reconciled at the start, so what changes until then needs no trigger.
+    tokio::select! {
+        ready = context.caches.ready() => ready?,
+        () = changes.by_ref().for_each(async |_| ()) => bail!("the watches ended"),
+    }
+    let reports = PodReader::new(context.caches.pods.store.clone(), context.readings.clone()).start().await;
+    let bindings = context.caches.bindings.store.clone();
+    let present: Vec<_> = bindings.state().iter().map(|binding| ObjectRef::from_obj(&**binding)).collect();
+    info!(bindings = present.len(), "leading");
+
+    let reconciles = Controller::for_stream(stream::pending::<watcher::Result<Watched>>(), bindings)
+        .with_config(controller::Config::default().concurrency(CONCURRENT_RECONCILES))
+        .reconcile_on(stream::iter(present).chain(changes))
+        .reconcile_on(reports)
+        .run(reconcile::reconcile, reconcile::retry, context.clone())
+        .for_each(async |result| drop(result.inspect_err(|error| debug!(%error, "not reconciled"))));
+    tokio::select! {
+        () = reconciles => bail!("the watches ended"),
+        () = context.forget_deleted() => Ok(()),
+    }
+}
+
+async fn require_crd(scope: &Scope) -> anyhow::Result<()> {
+    let bindings = scope.api::<Watched>();
     let listed = timeout(API_DEADLINE, bindings.list_metadata(&ListParams::default().limit(1))).await;
     match listed.context("the API server does not answer; check the network path to it")? {
         Err(kube::Error::Api(status)) if status.code == 404 => bail!(

@@ -54,14 +54,9 @@ pub struct PodReader {
 }
 
 impl PodReader {
-    pub fn new(pods: Store<Pod>) -> Self {
+    pub fn new(pods: Store<Pod>, readings: Readings) -> Self {
         let client = Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build_http();
-        let (readings, schedules, reads) = Default::default();
-        Self { pods, client, readings, schedules, reads, next_scan: Instant::now() }
-    }
-
-    pub fn readings(&self) -> Readings {
-        self.readings.clone()
+        Self { pods, client, readings, schedules: HashMap::new(), reads: JoinSet::new(), next_scan: Instant::now() }
     }
 
     /// Reads the present pods once, so that a restart does not blank every status. The stream then

@@ -1,52 +1,54 @@
 //! One pass over one binding: observe, apply its children, write its status.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{Patch, PatchParams};
 use kube::runtime::controller::Action;
-use kube::runtime::reflector::{ObjectRef, Store};
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Client, Resource, ResourceExt};
 use parking_lot::Mutex;
-use serde_json::json;
-use tokio::time::{Instant, sleep, timeout};
-use tracing::{info, warn};
+use tokio::time::{Instant, sleep};
+use tracing::warn;
 
-use super::apply::{self, Applied, Error};
-use super::caches::{Caches, Watched};
+use super::apply::{Applied, Error};
+use super::cache::Cache;
+use super::caches::{self, Caches, Watched};
 use super::children::{Children, PollerDefaults};
-use super::names::{self, MANAGER, POLLER_LABEL, PORT_ANNOTATION};
 use super::pod_reader::Readings;
+use super::service;
 use super::status::{self, PodView, Rollout};
-use super::{API_DEADLINE, service};
+use crate::api::names::{self, PORT_ANNOTATION};
 use crate::api::settings::Destination;
 use crate::api::status::QueueBindingStatus;
 use crate::api::{Problem, QueueBinding, Reason, Settings};
 use crate::scaling::Replicas;
+use crate::telemetry::ControllerMetrics;
 
 /// The least time between two status writes that change only figures.
 const FIGURES_EVERY: Duration = Duration::from_secs(10);
 
-/// What stalls a binding is often in an object that we do not watch, and idle pods report
-/// nothing new when it is time for them to go.
+/// For changes that trigger nothing: in an unwatched object that stalls a binding, in who else reads
+/// a filtered queue, and idle pods' time to go.
 const RECHECK: Duration = Duration::from_secs(15);
 
-/// A watch that restarts does not tell of what was deleted meanwhile.
+/// In case a change was missed.
 const RESYNC: Duration = Duration::from_mins(5);
 
 pub struct Context {
-    client: Client,
-    caches: Caches,
-    readings: Readings,
-    defaults: PollerDefaults,
+    pub client: Client,
+    pub caches: Caches,
+    /// Those of the other watched namespaces too.
+    pub all_bindings: Vec<Cache<Watched>>,
+    pub readings: Readings,
+    pub defaults: PollerDefaults,
+    pub metrics: ControllerMetrics,
     /// By binding uid. Losing it costs only one needless write.
-    memos: Mutex<HashMap<String, Memo>>,
+    pub memos: Mutex<HashMap<String, Memo>>,
 }
 
 #[derive(Clone, Default)]
-struct Memo {
+pub struct Memo {
     service_account: Option<Applied>,
     role_binding: Option<Applied>,
     deployment: Option<Applied>,
@@ -61,7 +63,10 @@ pub async fn reconcile(watched: Arc<Watched>, context: Arc<Context>) -> Result<A
         return Ok(Action::await_change());
     };
     let mut memo = context.memos.lock().get(&uid).cloned().unwrap_or_default();
+    let started = Instant::now();
     let result = context.reconcile(&watched, &mut memo).await;
+    context.metrics.reconcile_seconds.observe(started.elapsed().as_secs_f64());
+    context.metrics.reconciles.with_label_values(&[if result.is_ok() { "ok" } else { "error" }]).inc();
     memo.failures = if result.is_ok() { 0 } else { memo.failures.saturating_add(1) };
     context.memos.lock().insert(uid, memo);
     result
@@ -75,16 +80,12 @@ pub fn retry(watched: Arc<Watched>, error: &Error, context: Arc<Context>) -> Act
 }
 
 impl Context {
-    pub fn new(client: Client, caches: Caches, readings: Readings, defaults: PollerDefaults) -> Self {
-        Self { client, caches, readings, defaults, memos: Mutex::default() }
-    }
-
     /// Runs for ever. With no finalizer, no reconcile tells of a deletion.
-    pub async fn forget_deleted(&self, bindings: &Store<Watched>) {
+    pub async fn forget_deleted(&self) {
         loop {
             sleep(RESYNC).await;
-            let present: std::collections::HashSet<_> =
-                bindings.state().iter().filter_map(|binding| binding.uid()).collect();
+            let present: HashSet<_> =
+                self.caches.bindings.store.state().iter().filter_map(|binding| binding.uid()).collect();
             self.memos.lock().retain(|uid, _| present.contains(uid));
         }
     }
@@ -109,17 +110,12 @@ impl Context {
         }
         if status != previous {
             self.write_status(watched, &status).await?;
-            if let Some(ready) = status.conditions.first().filter(|_| is_news) {
-                info!(
-                    namespace = watched.namespace(),
-                    binding = watched.name_any(),
-                    ready = ready.status,
-                    reason = ready.reason
-                );
+            for (condition, is_warning) in status::announcements(&previous, &status) {
+                self.announce(watched, condition, is_warning).await;
             }
             memo.status = Some((status, Instant::now()));
         }
-        let is_at_rest = rollout.is_ok_and(|rollout| !rollout.may_shrink);
+        let is_at_rest = rollout.is_ok_and(|rollout| !rollout.needs_recheck);
         Ok(Action::requeue(if is_at_rest { RESYNC } else { RECHECK }))
     }
 
@@ -131,14 +127,15 @@ impl Context {
         let settings = Settings::check(&binding.spec).map_err(|error| invalid(&error))?;
         let namespace = binding.namespace().unwrap_or_default();
         let child_name = names::child_name(&binding.name_any());
-        let deployment = self.caches.deployments.get(&ObjectRef::new(&child_name).within(&namespace));
+        let deployment = self.caches.deployments.get(&namespace, &child_name);
 
         let (port, has_no_endpoints) = match &settings.target.destination {
             Destination::Url(_) => (Ok(None), false),
             Destination::Service(wanted) => {
-                let service = self.caches.services.get(&ObjectRef::new(&wanted.name).within(&namespace));
+                let service = self.caches.services.get(&namespace, &wanted.name);
                 let port = service::port(wanted, settings.target.routing, service.as_deref()).map(Some);
-                (port, service.is_some_and(|service| service::has_no_endpoints(&service, &self.caches.slices.state())))
+                let slices = self.caches.slices.find(&caches::key(watched, &wanted.name), usize::MAX);
+                (port, service.is_some_and(|service| service::has_no_endpoints(&service, &slices)))
             }
         };
         // A Service that is being replaced is no reason to replace the pollers too.
@@ -147,19 +144,20 @@ impl Context {
 
         let children = Children { binding, settings: &settings, service_port, defaults: &self.defaults };
         if let Some(account) = children.service_account() {
-            apply::child(&self.client, &self.caches.service_accounts, &account, &mut memo.service_account).await?;
+            self.apply(&self.caches.service_accounts, &account, &mut memo.service_account).await?;
         }
         let role_bindings = &self.caches.role_bindings;
-        if children.reads_endpoints() || role_bindings.get(&ObjectRef::new(&child_name).within(&namespace)).is_some() {
-            apply::child(&self.client, role_bindings, &children.role_binding(), &mut memo.role_binding).await?;
+        if children.reads_endpoints() || role_bindings.get(&namespace, &child_name).is_some() {
+            self.apply(role_bindings, &children.role_binding(), &mut memo.role_binding).await?;
         }
         let replicas = replicas(binding, &settings, pods, memo);
         let (desired, revision) = children.deployment(replicas);
-        apply::child(&self.client, &self.caches.deployments, &desired, &mut memo.deployment).await?;
+        self.apply(&self.caches.deployments, &desired, &mut memo.deployment).await?;
         Ok(Rollout {
             revision,
             replicas,
-            may_shrink: replicas > settings.capacity.shares.fewest_pods,
+            needs_recheck: replicas > settings.capacity.shares.fewest_pods || !settings.filters.is_empty(),
+            shared_queue: self.shared_queue(watched, &settings),
             is_suspended: settings.suspend,
             has_no_endpoints,
             service_account_name: children.service_account_name(),
@@ -169,35 +167,29 @@ impl Context {
     }
 
     fn pods_of(&self, watched: &Watched) -> Vec<PodView> {
-        let name = names::child_name(&watched.name_any());
+        let key = caches::key(watched, &names::child_name(&watched.name_any()));
         let readings = self.readings.lock();
-        let mut pods = self.caches.pods.state();
+        let mut pods = self.caches.pods.find(&key, usize::MAX);
         pods.retain(|pod| {
             let has_ended = pod
                 .status
                 .as_ref()
                 .is_some_and(|status| matches!(status.phase.as_deref(), Some("Failed" | "Succeeded")));
-            let is_ours =
-                pod.metadata.namespace == watched.meta().namespace && pod.labels().get(POLLER_LABEL) == Some(&name);
-            is_ours && !has_ended && pod.metadata.deletion_timestamp.is_none()
+            !has_ended && pod.metadata.deletion_timestamp.is_none()
         });
-        pods.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
         pods.iter().map(|pod| PodView::new(pod, pod.uid().and_then(|uid| readings.get(&uid).cloned()))).collect()
     }
 
-    async fn write_status(&self, watched: &Watched, status: &QueueBindingStatus) -> Result<(), Error> {
-        let api = Api::<Watched>::namespaced(self.client.clone(), &watched.namespace().unwrap_or_default());
-        let patch = json!({
-            "apiVersion": QueueBinding::api_version(&()),
-            "kind": QueueBinding::kind(&()),
-            "metadata": {"uid": watched.uid()},
-            "status": status,
-        });
-        let (name, parameters) = (watched.name_any(), PatchParams::apply(MANAGER).force());
-        match timeout(API_DEADLINE, api.patch_status(&name, &parameters, &Patch::Apply(patch))).await? {
-            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-            written => Ok(written.map(drop)?),
+    /// Only a binding with filters deletes what it does not want, so that is the one to be warned.
+    fn shared_queue(&self, watched: &Watched, settings: &Settings) -> Option<Problem> {
+        if settings.filters.is_empty() || settings.suspend {
+            return None;
         }
+        let mut readers = self.all_bindings.iter().flat_map(|cache| cache.find(&settings.queue.arn(), 2));
+        let other = readers.find(|other| other.meta().uid != watched.meta().uid)?;
+        // Another namespace's names are not for this one's users to see.
+        let is_neighbour = other.meta().namespace == watched.meta().namespace;
+        Some(Problem::shared_queue(&if is_neighbour { other.name_any() } else { "of another namespace".into() }))
     }
 }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{Service, ServicePort};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use kube::ResourceExt;
 
 use crate::api::spec::{Routing, Scheme, ServiceRef};
 use crate::api::{Problem, Reason, assignment};
@@ -70,12 +69,8 @@ pub fn port(
 
 /// Whether the Service is one that has pods, and none of them is ready.
 pub fn has_no_endpoints(service: &Service, slices: &[Arc<EndpointSlice>]) -> bool {
-    let serves_it = |slice: &&Arc<EndpointSlice>| {
-        slice.metadata.namespace == service.metadata.namespace
-            && slice.labels().get(Endpoints::SERVICE_LABEL) == service.metadata.name.as_ref()
-    };
     let is_alias = service.spec.as_ref().is_some_and(|spec| spec.external_name.is_some());
-    !is_alias && !slices.iter().filter(serves_it).flat_map(|slice| &slice.endpoints).any(Endpoints::is_ready)
+    !is_alias && !slices.iter().flat_map(|slice| &slice.endpoints).any(Endpoints::is_ready)
 }
 
 #[cfg(test)]

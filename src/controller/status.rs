@@ -6,8 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::names::REVISION_ANNOTATION;
 use super::pod_reader::Reading;
+use crate::api::names::REVISION_ANNOTATION;
 use crate::api::report::{ADMIN_PORT, Report};
 use crate::api::status::QueueBindingStatus;
 use crate::api::{Problem, Reason};
@@ -36,12 +36,13 @@ impl PodView {
 pub struct Rollout {
     pub revision: String,
     pub replicas: u32,
-    pub may_shrink: bool,
+    pub needs_recheck: bool,
     pub is_suspended: bool,
     pub has_no_endpoints: bool,
     pub service_account_name: String,
     /// Why the target's Service cannot be called.
     pub target_problem: Option<Problem>,
+    pub shared_queue: Option<Problem>,
     /// Why the Deployment cannot create pods.
     pub pods_refused: Option<String>,
 }
@@ -85,6 +86,11 @@ pub fn status(
         }
     };
     let (ready, cause) = rollout.map_or_else(|stall| ("False", stall.clone()), |rollout| readiness(rollout, pods));
+    let degraded = (rollout.ok().and_then(|rollout| rollout.shared_queue.clone()))
+        .or_else(|| reports().find_map(|report| report.degraded.clone()))
+        .or_else(|| cannot_start(pods.iter()).filter(|_| ready == "True"));
+    // Ready's reason is the one that `kubectl get` shows, so it names whatever is wrong.
+    let cause = degraded.clone().filter(|_| cause.reason == Reason::Polling).unwrap_or(cause);
     let mut conditions = vec![condition("Ready", ready, &cause)];
     if rollout.is_err() {
         conditions.push(condition("Stalled", "True", &cause));
@@ -92,9 +98,6 @@ pub fn status(
         // To kstatus, a resource with neither condition has arrived, whatever Ready says.
         conditions.push(condition("Reconciling", "True", &cause));
     }
-    let degraded = reports()
-        .find_map(|report| report.degraded.clone())
-        .or_else(|| cannot_start(pods.iter()).filter(|_| ready == "True"));
     conditions.push(match degraded {
         Some(problem) => condition("Degraded", "True", &problem),
         None => condition("Degraded", "False", &Problem::new(Reason::Polling, "no calls are failing")),
@@ -173,6 +176,26 @@ pub fn is_news(old: &QueueBindingStatus, new: &QueueBindingStatus) -> bool {
     gist(old) != gist(new)
 }
 
+/// The conditions with a reason that is new and worth an Event, and whether each is a warning.
+pub fn announcements<'a>(old: &QueueBindingStatus, new: &'a QueueBindingStatus) -> Vec<(&'a Condition, bool)> {
+    let shown = |status: &'_ QueueBindingStatus, condition: &Condition| match &*condition.type_ {
+        "Ready" => condition.status != "Unknown" || condition.reason == Reason::PodsUnreadable.to_string(),
+        "Degraded" => {
+            condition.status == "True"
+                && status.condition("Ready").is_some_and(|ready| ready.reason != condition.reason)
+        }
+        _ => false,
+    };
+    let is_known = |new: &Condition| old.conditions.iter().any(|each| shown(old, each) && each.reason == new.reason);
+    let is_calm = |condition: &Condition| {
+        [Reason::Polling, Reason::Suspended, Reason::NoEndpoints]
+            .iter()
+            .any(|calm| calm.to_string() == condition.reason)
+    };
+    let news = new.conditions.iter().filter(|each| shown(new, each) && !is_known(each));
+    news.map(|condition| (condition, !is_calm(condition))).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -191,7 +214,8 @@ mod tests {
         let rollout = Rollout {
             revision,
             replicas: 1,
-            may_shrink: false,
+            needs_recheck: false,
+            shared_queue: None,
             is_suspended: false,
             has_no_endpoints: false,
             service_account_name,

@@ -1,7 +1,7 @@
 //! The async shell around the pipeline: one task for each action, and a deadline on every one.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -19,7 +19,7 @@ const REPORT_EVERY: Duration = Duration::from_millis(250);
 pub async fn run<Q: Queue, T: Target>(poller: Poller<Q, T>, stop: CancellationToken) {
     let Poller { queue, target, binding, share, memory_limit, metrics, reports, seed } = poller;
     let remote = Arc::new(Remote { queue, target, call_timeout: binding.settings.target.timeout });
-    let mut pipeline = Pipeline::new(binding, share, memory_limit, metrics, seed, Instant::now());
+    let mut pipeline = Pipeline::new(binding, share, memory_limit, metrics, seed, (Instant::now(), SystemTime::now()));
     let mut tasks = JoinSet::new();
     let mut next_report = Instant::now();
     let timer = sleep_until(next_report);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use super::Key;
 use super::line::Group;
@@ -26,6 +27,7 @@ pub struct Held {
     pub receipt: Receipt,
     /// Set on FIFO queues only.
     pub group: Option<Group>,
+    pub sent: Option<SystemTime>,
     pub stage: Stage,
 }
 
@@ -86,6 +88,10 @@ impl Ledger {
 
     pub fn waiting(&self) -> Vec<Key> {
         self.held.iter().filter(|(_, held)| held.stage == Stage::Waiting).map(|(key, _)| *key).collect()
+    }
+
+    pub fn oldest_sent(&self) -> Option<SystemTime> {
+        self.held.values().filter_map(|held| held.sent).min()
     }
 
     pub fn len(&self) -> usize {

@@ -10,6 +10,7 @@
 //! All stages overlap. `pipeline` makes every decision, with the other modules' help. It reads no
 //! clock and does no I/O: `driver` performs its actions and brings back the results.
 
+mod ages;
 mod backoff;
 mod breaker;
 mod dead_letters;

@@ -7,7 +7,9 @@ use super::Key;
 use super::dead_letters::Letter;
 use super::line::Batch;
 use crate::api::Problem;
-use crate::queue::{EntryResult, Message, Outgoing, QueueAddress, QueueError, QueueInfo, Receipt, ReceiveRequest};
+use crate::queue::{
+    EntryResult, Message, Operation, Outgoing, QueueAddress, QueueError, QueueInfo, Receipt, ReceiveRequest,
+};
 use crate::target::{Outcome, Record};
 
 pub enum Action {
@@ -33,6 +35,23 @@ pub enum Completion {
     DeadLettersSent(Vec<Letter>, Result<Vec<EntryResult>, QueueError>),
     Deleted(Vec<Deletion>, Result<Vec<EntryResult>, QueueError>),
     VisibilityChanged(Vec<Change>, Result<Vec<EntryResult>, QueueError>),
+}
+
+impl Completion {
+    pub fn sqs_call(&self) -> Option<(Operation, Option<&QueueError>)> {
+        Some(match self {
+            Self::Described(result) | Self::DeadLettersDescribed(result) => {
+                (Operation::Describe, result.as_ref().err())
+            }
+            Self::PermissionProbed(result) | Self::VisibilityChanged(_, result) => {
+                (Operation::ChangeVisibility, result.as_ref().err())
+            }
+            Self::Received(_, result) => (Operation::Receive, result.as_ref().err()),
+            Self::DeadLettersSent(_, result) => (Operation::Send, result.as_ref().err()),
+            Self::Deleted(_, result) => (Operation::Delete, result.as_ref().err()),
+            Self::TargetRefreshed(_) | Self::Called(..) => return None,
+        })
+    }
 }
 
 pub struct Deletion {

@@ -6,16 +6,16 @@ use crate::api::Invalid;
 use crate::api::settings::http_url;
 use crate::api::spec::QueueRef;
 
-/// Each partition, with the DNS suffixes of its plain and its dual-stack endpoints.
-const PARTITIONS: [(&str, &str, &str); 8] = [
-    ("aws", "amazonaws.com", "api.aws"),
-    ("aws-us-gov", "amazonaws.com", "api.aws"),
-    ("aws-cn", "amazonaws.com.cn", "api.amazonwebservices.com.cn"),
-    ("aws-eusc", "amazonaws.eu", "api.amazonwebservices.eu"),
-    ("aws-iso", "c2s.ic.gov", "api.aws.ic.gov"),
-    ("aws-iso-b", "sc2s.sgov.gov", "api.aws.scloud"),
-    ("aws-iso-e", "cloud.adc-e.uk", "api.cloud-aws.adc-e.uk"),
-    ("aws-iso-f", "csp.hci.ic.gov", "api.aws.hci.ic.gov"),
+/// Each partition: how its Regions start, and the DNS suffixes of its plain and its dual-stack endpoints.
+const PARTITIONS: [(&str, &str, &str, &str); 8] = [
+    ("aws-us-gov", "us-gov-", "amazonaws.com", "api.aws"),
+    ("aws-cn", "cn-", "amazonaws.com.cn", "api.amazonwebservices.com.cn"),
+    ("aws-eusc", "eusc-", "amazonaws.eu", "api.amazonwebservices.eu"),
+    ("aws-iso", "us-iso-", "c2s.ic.gov", "api.aws.ic.gov"),
+    ("aws-iso-b", "us-isob-", "sc2s.sgov.gov", "api.aws.scloud"),
+    ("aws-iso-e", "eu-isoe-", "cloud.adc-e.uk", "api.cloud-aws.adc-e.uk"),
+    ("aws-iso-f", "us-isof-", "csp.hci.ic.gov", "api.aws.hci.ic.gov"),
+    ("aws", "", "amazonaws.com", "api.aws"),
 ];
 
 /// The Region of `queue.amazonaws.com`, and the one that emulators assume.
@@ -80,13 +80,18 @@ impl QueueAddress {
         (&self.region, self.account(), &self.name) == (&other.region, other.account(), &other.name)
     }
 
+    pub fn arn(&self) -> String {
+        let known = PARTITIONS.iter().find(|(_, start, ..)| self.region.starts_with(start));
+        format!("arn:{}:sqs:{}:{}:{}", known.map_or("aws", |(name, ..)| name), self.region, self.account(), self.name)
+    }
+
     pub fn account(&self) -> &str {
         self.url.rsplit('/').nth(1).unwrap_or_default()
     }
 
     fn is_emulated(&self) -> bool {
         let is_aws = |endpoint: &String| {
-            PARTITIONS.iter().any(|(_, plain, dual)| endpoint.ends_with(plain) || endpoint.ends_with(dual))
+            PARTITIONS.iter().any(|(.., plain, dual)| endpoint.ends_with(plain) || endpoint.ends_with(dual))
         };
         self.endpoint.as_ref().is_some_and(|endpoint| !is_aws(endpoint))
     }
@@ -96,7 +101,7 @@ impl QueueAddress {
         let ["arn", partition, "sqs", region, account, name] = arn.split(':').collect::<Vec<_>>()[..] else {
             return Err(malformed());
         };
-        let (_, suffix, _) = PARTITIONS.iter().find(|(known, ..)| *known == partition).ok_or_else(malformed)?;
+        let (.., suffix, _) = PARTITIONS.iter().find(|(known, ..)| *known == partition).ok_or_else(malformed)?;
         if !is_host_label(region) || account.parse::<u64>().is_err() {
             return Err(malformed());
         }
@@ -117,8 +122,8 @@ impl QueueAddress {
         let host = url.host_str().unwrap_or_default();
         let labels_before =
             |suffix: &str| Some(host.strip_suffix(suffix)?.strip_suffix('.')?.split('.').collect::<Vec<_>>());
-        let plain = PARTITIONS.iter().find_map(|(_, suffix, _)| labels_before(suffix));
-        let dual_stack = PARTITIONS.iter().find_map(|(_, _, suffix)| labels_before(suffix));
+        let plain = PARTITIONS.iter().find_map(|(.., suffix, _)| labels_before(suffix));
+        let dual_stack = PARTITIONS.iter().find_map(|(.., suffix)| labels_before(suffix));
 
         let origin = Some(url.origin().ascii_serialization());
         let (region, endpoint) = match (plain.as_deref(), dual_stack.as_deref()) {
@@ -212,7 +217,7 @@ mod tests {
 
     #[test]
     fn an_arn_names_the_same_queue_as_its_url_in_every_partition() {
-        for (partition, suffix, _) in PARTITIONS {
+        for (partition, _, suffix, _) in PARTITIONS {
             let arn = Some(format!("arn:{partition}:sqs:xx-east-1:111122223333:orders.fifo"));
             let address = QueueAddress::parse(&QueueRef { arn, ..QueueRef::default() }).unwrap();
             assert_eq!(address, of_url(&format!("https://sqs.xx-east-1.{suffix}/111122223333/orders.fifo")));

@@ -17,6 +17,8 @@ pub enum Operation {
 }
 
 impl Operation {
+    pub const ALL: [Self; 5] = [Self::Describe, Self::Receive, Self::Delete, Self::ChangeVisibility, Self::Send];
+
     /// The IAM action, which covers the batch form too.
     pub fn action(self) -> &'static str {
         match self {

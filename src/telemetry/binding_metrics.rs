@@ -1,15 +1,16 @@
 //! The catalogue of a binding's metrics. Names are CloudWatch's where it has one, in Prometheus form.
 
-use prometheus::{Gauge, GaugeVec, Histogram, IntCounter};
+use prometheus::{Gauge, GaugeVec, Histogram, IntCounter, IntCounterVec};
 
 use super::metrics::{Metrics, Reading};
+use crate::api::Reason;
 use crate::api::manifest::Binding;
 use crate::api::report::LimitedBy;
+use crate::queue::Operation;
 
-#[rustfmt::skip]
-const SECONDS: &[f64] = &[
-    0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0, 21600.0, 86400.0,
-];
+/// Why a message that was sent to the function is not done. The first is for those that its reply lists.
+const FAILURES: [&str; 6] =
+    ["ItemFailed", "TargetFailing", "TargetTimeout", "BadReply", "TargetRefusing", "TargetUnreachable"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DeleteReason {
@@ -23,11 +24,18 @@ pub struct BindingMetrics {
     pub received: IntCounter,
     pub empty_receives: IntCounter,
     pub invoked: IntCounter,
-    pub failed: IntCounter,
+    failed: IntCounterVec,
     pub filtered_out: IntCounter,
     /// In the order of [`DeleteReason`], so that counting costs no lookup.
     deleted: [IntCounter; 3],
     pub call_seconds: Histogram,
+    pub end_to_end_seconds: Histogram,
+    /// In the order of [`Operation`].
+    sqs_calls: [IntCounter; 5],
+    sqs_errors: IntCounterVec,
+    pub oldest_seconds: Gauge,
+    pub retention_seconds: Reading,
+    pub held_messages: Gauge,
     pub visible: Reading,
     pub not_visible: Reading,
     pub delayed: Reading,
@@ -49,14 +57,25 @@ impl BindingMetrics {
         let Binding { namespace, name, settings } = binding;
         let new = metrics.labelled(&[("namespace", namespace), ("binding", name), ("queue", &settings.queue.name)]);
         let deleted = new.counters("number_of_messages_deleted_total", "Deletes that SQS confirmed.", &["reason"])?;
+        let failed = new.counters("failed_invoke_events_total", "Messages that the function failed or refused.", &["reason"])?;
+        let sqs_calls = new.counters("sqs_calls_total", "Calls to SQS, which are what it bills.", &["operation"])?;
+        let sqs_errors = new.counters("sqs_errors_total", "Calls to SQS that failed.", &["operation", "reason"])?;
+        // Prometheus misses the first rise of a series that does not start at zero.
+        FAILURES.into_iter().for_each(|reason| drop(failed.with_label_values(&[reason])));
         Ok(Self {
             received: new.counter("number_of_messages_received_total", "Messages received, repeats included.")?,
             empty_receives: new.counter("number_of_empty_receives_total", "Receives that returned no message.")?,
             invoked: new.counter("invoked_events_total", "Messages sent to the function, retries included.")?,
-            failed: new.counter("failed_invoke_events_total", "Messages that the function failed or refused.")?,
+            failed,
+            sqs_calls: Operation::ALL.map(|operation| sqs_calls.with_label_values(&[operation.action()])),
+            sqs_errors,
             filtered_out: new.counter("filtered_out_events_total", "Messages that matched no filter.")?,
             deleted: ["processed", "filtered", "dead_lettered"].map(|reason| deleted.with_label_values(&[reason])),
-            call_seconds: new.histogram("call_duration_seconds", "How long calls take, refusals aside.", SECONDS)?,
+            call_seconds: new.durations("call_duration_seconds", "How long calls take, refusals aside.")?,
+            end_to_end_seconds: new.durations("end_to_end_seconds", "From a processed message's send to its delete.")?,
+            oldest_seconds: new.gauge("approximate_age_of_oldest_message_seconds", "The queue has a message at least this old.")?,
+            retention_seconds: new.reading("message_retention_seconds", "The age at which SQS drops a message.")?,
+            held_messages: new.gauge("held_messages", "Messages received, and not yet deleted or given back.")?,
             visible: new.reading("approximate_number_of_messages_visible", "Messages waiting in the queue.")?,
             not_visible: new.reading("approximate_number_of_messages_not_visible", "Messages in flight.")?,
             delayed: new.reading("approximate_number_of_messages_delayed", "Messages that their sender delayed.")?,
@@ -75,6 +94,25 @@ impl BindingMetrics {
 
     pub fn deleted(&self, reason: DeleteReason) -> &IntCounter {
         &self.deleted[reason as usize]
+    }
+
+    /// With no `reason`, the reply listed them.
+    pub fn count_failures(&self, reason: Option<Reason>, messages: usize) {
+        if messages > 0 {
+            let label = reason.map_or(FAILURES[0].into(), |reason| reason.to_string());
+            self.failed.with_label_values(&[label]).inc_by(messages as u64);
+        }
+    }
+
+    pub fn failures(&self) -> u64 {
+        FAILURES.into_iter().map(|reason| self.failed.with_label_values(&[reason]).get()).sum()
+    }
+
+    pub fn count_sqs_call(&self, operation: Operation, error: Option<Reason>) {
+        self.sqs_calls[operation as usize].inc();
+        if let Some(reason) = error {
+            self.sqs_errors.with_label_values(&[operation.action(), &reason.to_string()]).inc();
+        }
     }
 
     pub fn set_limited_by(&self, current: Option<LimitedBy>) {

@@ -1,14 +1,25 @@
 //! The registry, and a short way to declare a metric in it. The catalogues are its neighbours.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
-use prometheus::core::Collector;
+use parking_lot::Mutex;
+use prometheus::core::{Collector, Desc};
 use prometheus::{
     Gauge, GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry, Result, TextEncoder,
 };
 
+#[rustfmt::skip]
+const SECONDS: &[f64] = &[
+    0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0, 21600.0, 86400.0,
+];
+
+/// A metric's name, its own labels and its help text.
+pub type Declaration = (String, Vec<String>, String);
+
 #[derive(Clone)]
 pub struct Metrics {
+    declared: Arc<Mutex<BTreeSet<Declaration>>>,
     registry: Registry,
     labels: HashMap<String, String>,
 }
@@ -18,7 +29,7 @@ impl Metrics {
         let registry = Registry::new();
         #[cfg(target_os = "linux")]
         registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
-        Ok(Self { registry, labels: HashMap::new() })
+        Ok(Self { registry, labels: HashMap::new(), declared: Arc::default() })
     }
 
     /// Prometheus's text format.
@@ -26,10 +37,15 @@ impl Metrics {
         TextEncoder::new().encode_to_string(&self.registry.gather())
     }
 
+    /// Also those that have no series at the moment.
+    pub fn declared(&self) -> BTreeSet<Declaration> {
+        self.declared.lock().clone()
+    }
+
     /// The same registry, with these labels on all that is declared through it.
     pub(super) fn labelled(&self, labels: &[(&str, &str)]) -> Self {
         let labels = labels.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-        Self { registry: self.registry.clone(), labels }
+        Self { labels, ..self.clone() }
     }
 
     pub(super) fn counter(&self, name: &str, help: &str) -> Result<IntCounter> {
@@ -53,8 +69,8 @@ impl Metrics {
         self.gauges(name, help, &[]).map(Reading)
     }
 
-    pub(super) fn histogram(&self, name: &str, help: &str, buckets: &[f64]) -> Result<Histogram> {
-        self.register(Histogram::with_opts(HistogramOpts::from(self.options(name, help)).buckets(buckets.into()))?)
+    pub(super) fn durations(&self, name: &str, help: &str) -> Result<Histogram> {
+        self.register(Histogram::with_opts(HistogramOpts::from(self.options(name, help)).buckets(SECONDS.into()))?)
     }
 
     fn options(&self, name: &str, help: &str) -> Opts {
@@ -62,6 +78,8 @@ impl Metrics {
     }
 
     fn register<M: Collector + Clone + 'static>(&self, metric: M) -> Result<M> {
+        let declare = |desc: &Desc| (desc.fq_name.clone(), desc.variable_labels.clone(), desc.help.clone());
+        self.declared.lock().extend(metric.desc().into_iter().map(declare));
         self.registry.register(Box::new(metric.clone())).map(|()| metric)
     }
 }

@@ -2,8 +2,10 @@
 
 pub mod admin;
 mod binding_metrics;
+mod controller_metrics;
 pub mod logs;
 mod metrics;
 
 pub use binding_metrics::{BindingMetrics, DeleteReason};
+pub use controller_metrics::ControllerMetrics;
 pub use metrics::Metrics;

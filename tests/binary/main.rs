@@ -9,5 +9,7 @@ mod filters;
 mod formats;
 mod harness;
 mod manifests;
+mod migration;
+mod monitoring;
 mod replies;
 mod targets;

@@ -18,7 +18,7 @@ fn each_spec_of_the_corpus_passes_or_has_its_field_named() {
     for case in cases {
         let mut spec = json!({"queue": {"url": "http://sqs/1/q"}, "target": {"url": "http://f/"}});
         spec.as_object_mut().unwrap().extend(case.spec);
-        let error = manifest::parse(&binding("case", &spec).to_string()).err().map(|error| format!("{error:#}"));
+        let error = manifest::bindings(&[binding("case", &spec)]).err().map(|error| format!("{error:#}"));
         let field = error.as_deref().map(|error| error.split(": ").nth(1).unwrap());
         assert_eq!(field, case.invalid.map(|field| format!("spec.{field}")).as_deref(), "{spec}: {error:?}");
     }

@@ -55,7 +55,7 @@ async fn four_workers_are_kept_busy_with_a_short_queue() {
         }
         assert!(world.function.most_open() <= 44, "seed {seed}: {} calls open", world.function.most_open());
         let report = pod.report();
-        assert_eq!((pod.metrics.failed.get(), report.limited_by), (0, Some(LimitedBy::Target)));
+        assert_eq!((pod.metrics.failures(), report.limited_by), (0, Some(LimitedBy::Target)));
         assert!(report.pollers <= 4, "seed {seed}: {} pollers", report.pollers);
     }
 }
@@ -69,7 +69,7 @@ async fn a_few_slow_workers_see_no_timeout() {
         world.function.script(move |_| workers.serve(seconds(work)));
         let pod = world.start(json!({}));
         sleep(seconds(3600)).await;
-        assert_eq!(pod.metrics.failed.get(), 0, "{count} workers, {work} s");
+        assert_eq!(pod.metrics.failures(), 0, "{count} workers, {work} s");
         assert!(world.function.calls().len() as u64 * work > 3200 * count as u64, "{count} workers, {work} s");
     }
 }

@@ -107,3 +107,20 @@ async fn partial_failures_and_scattered_poison_do_not_lower_throughput() {
     let healthy = sent_in_three_seconds[0];
     assert!(sent_in_three_seconds.iter().all(|sent| *sent > healthy * 9 / 10), "{sent_in_three_seconds:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_oldest_age_rises_for_a_failing_message_and_a_standing_backlog_and_then_falls() {
+    for suspend in [false, true] {
+        let world = World::new(&QueueSettings { max_receives: None, ..THREE_TRIES });
+        world.send(["A"]);
+        world.function.script(|_| (millis(20), error()));
+        let pod = world.start(json!({"suspend": suspend}));
+        sleep(seconds(605)).await;
+        assert!((600.0..=606.0).contains(&pod.metrics.oldest_seconds.get()), "{}", pod.metrics.oldest_seconds.get());
+
+        world.function.script(|_| (millis(20), done()));
+        let _other = world.start(json!({}));
+        sleep(seconds(120)).await;
+        assert_eq!((world.depth(), pod.metrics.oldest_seconds.get()), (0, 0.0));
+    }
+}

@@ -8,6 +8,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -78,7 +79,7 @@ def moto(host="127.0.0.1"):
 
 
 def function_server(handler, address):
-    """Serves a Lambda-style `handler(event)` over HTTP."""
+    """Serves a Lambda-style `handler(event)` over HTTP. It may give an HTTPStatus instead of a reply."""
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
@@ -86,8 +87,9 @@ def function_server(handler, address):
 
         def do_POST(self):
             event = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            reply = json.dumps(handler(event)).encode()
-            self.send_response(200)
+            result = handler(event)
+            reply = json.dumps(result).encode()
+            self.send_response(result if isinstance(result, HTTPStatus) else 200)
             self.send_header("Content-Length", str(len(reply)))
             self.end_headers()
             self.wfile.write(reply)

@@ -12,3 +12,10 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end -}}
+
+{{- define "sqs-bridge.controllerSelector" -}}
+matchLabels:
+  app.kubernetes.io/name: sqs-bridge
+  app.kubernetes.io/instance: {{ .Release.Name | quote }}
+  app.kubernetes.io/component: controller
+{{- end -}}

@@ -7,15 +7,8 @@ metadata:
     {{- include "sqs-bridge.labels" . | nindent 4 }}
     app.kubernetes.io/component: controller
 spec:
-  replicas: 1
-  # Two versions side by side would undo each other's work. Messages flow without a controller.
-  strategy:
-    type: Recreate
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: sqs-bridge
-      app.kubernetes.io/instance: {{ .Release.Name | quote }}
-      app.kubernetes.io/component: controller
+  replicas: {{ .Values.controller.replicas }}
+  selector: {{- include "sqs-bridge.controllerSelector" . | nindent 4 }}
   template:
     metadata:
       labels:
@@ -35,6 +28,17 @@ spec:
       {{ $field }}: {{ toJson . }}
       {{- end }}
       {{- end }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector: {{- include "sqs-bridge.controllerSelector" . | nindent 12 }}
       containers:
         - name: controller
           image: {{ include "sqs-bridge.image" . | quote }}
@@ -47,6 +51,13 @@ spec:
             - --endpoints-role={{ include "sqs-bridge.name" . }}-endpoints
             - --poller-image-pull-policy={{ .Values.image.pullPolicy }}
             - {{ printf "--poller-env=%s" (toJson .Values.pollers.env | replace "$" "$$") | quote }}
+            - --lease={{ include "sqs-bridge.name" . }}
+            {{- range .Values.watchNamespaces }}
+            - --watch-namespaces={{ . }}
+            {{- end }}
+            {{- range .Values.image.pullSecrets }}
+            - --poller-image-pull-secret={{ . }}
+            {{- end }}
             {{- if .Values.pollers.allowNodeRole }}
             - --allow-node-role
             {{- end }}
@@ -67,3 +78,16 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+{{- if gt (int .Values.controller.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ include "sqs-bridge.name" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "sqs-bridge.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector: {{- include "sqs-bridge.controllerSelector" . | nindent 4 }}
+{{- end }}

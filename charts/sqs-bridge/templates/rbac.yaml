@@ -30,10 +30,63 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
   # Kubernetes lets it grant only what it holds itself.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [rolebindings]
     verbs: [get, list, watch, create, patch]
+{{- /* The empty name stands for the whole cluster. */}}
+{{- range .Values.watchNamespaces | default (list "") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ if . }}RoleBinding{{ else }}ClusterRoleBinding{{ end }}
+metadata:
+  name: {{ include "sqs-bridge.name" $ }}-controller
+  {{- with . }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "sqs-bridge.labels" $ | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "sqs-bridge.name" $ }}-controller
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "sqs-bridge.name" $ }}
+    namespace: {{ $.Release.Namespace }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ include "sqs-bridge.name" . }}-lease
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "sqs-bridge.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ include "sqs-bridge.name" . }}]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ include "sqs-bridge.name" . }}-lease
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "sqs-bridge.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ include "sqs-bridge.name" . }}-lease
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "sqs-bridge.name" . }}
+    namespace: {{ .Release.Namespace }}
 ---
 # Bound, within one namespace, to the pollers of each binding with `routing: Pods`.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -45,41 +98,3 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: {{ include "sqs-bridge.name" . }}-controller
-  labels: {{- include "sqs-bridge.labels" . | nindent 4 }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: {{ include "sqs-bridge.name" . }}-controller
-subjects:
-  - kind: ServiceAccount
-    name: {{ include "sqs-bridge.name" . }}
-    namespace: {{ .Release.Namespace }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: {{ include "sqs-bridge.name" . }}-view
-  labels:
-    {{- include "sqs-bridge.labels" . | nindent 4 }}
-    rbac.authorization.k8s.io/aggregate-to-view: "true"
-rules:
-  - apiGroups: [sqsbridge.io]
-    resources: [queuebindings, queuebindings/status]
-    verbs: [get, list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: {{ include "sqs-bridge.name" . }}-edit
-  labels:
-    {{- include "sqs-bridge.labels" . | nindent 4 }}
-    rbac.authorization.k8s.io/aggregate-to-edit: "true"
-rules:
-  - apiGroups: [sqsbridge.io]
-    resources: [queuebindings]
-    verbs: [get, list, watch, create, update, patch, delete, deletecollection]

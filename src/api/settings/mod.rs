@@ -9,8 +9,8 @@ use std::time::Duration;
 
 pub use self::capacity::{Capacity, Limits};
 pub use self::failures::{Failures, RetryPolicy};
-pub use self::field::{Invalid, http_url};
-use self::field::{duration, number, object_name};
+pub use self::field::{Invalid, http_url, object_name};
+use self::field::{duration, number};
 pub use self::target::{Destination, HeaderText, TargetSettings};
 use super::mounts::MountedKey;
 use super::spec::{self, Format, QueueBindingSpec};

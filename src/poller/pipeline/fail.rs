@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
-use tracing::debug;
+use tracing::info;
 
 use super::Pipeline;
 use crate::api::failure::{self, Failure};
@@ -77,7 +77,10 @@ impl Pipeline {
         let delay = cause.retry_after.map(retry::as_visibility).or_else(|| self.settings.failures.retry.map(by_policy));
         let otherwise =
             delay.map_or(Return::Within(queue.info.visibility_timeout.max(retry::SHORTEST_DELAY)), Return::After);
-        debug!(message_id = &*message.message_id, request_id = %batch.request_id, code = cause.code, "failed");
+        if self.log_ration.allows(now) {
+            let (message_id, tries) = (&*message.message_id, message.receive_count());
+            info!(message_id, request_id = %batch.request_id, code = cause.code, tries, "failed");
+        }
 
         if !self.would_dead_letter(key, cause) {
             if self.is_hopeless(key, cause) {
@@ -134,7 +137,9 @@ impl Pipeline {
             let group = self.ledger.get(key).and_then(|held| held.group.clone());
             let may_pass = entry.map_or_else(QueueError::is_transient, |entry| entry != Some(EntryResult::Gone));
             if matches!(entry, Ok(Some(EntryResult::Done))) {
-                debug!(message_id = letter.failure.message_id, code = letter.failure.code, "dead-lettered");
+                if self.log_ration.allows(now) {
+                    info!(message_id = letter.failure.message_id, code = letter.failure.code, "dead-lettered");
+                }
                 self.health.clear(Part::DeadLetters);
                 self.mark_done(key, DeleteReason::DeadLettered, now);
             } else {

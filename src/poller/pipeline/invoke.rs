@@ -87,7 +87,7 @@ impl Pipeline {
         self.refusals.call_taken(&batch.history, is_answer);
         self.metrics.call_seconds.observe((now - started).as_secs_f64());
         self.traffic.call_ended(batch.keys.len(), started, now);
-        self.metrics.failed.inc_by(failed.len() as u64);
+        self.metrics.count_failures(problem.as_ref().map(|problem| problem.reason), failed.len());
 
         // A function that names a message as hopeless is working.
         let is_verdict = |(key, cause): (&Key, &Cause)| cause.is_permanent && self.would_dead_letter(*key, cause);
@@ -144,7 +144,7 @@ impl Pipeline {
     }
 
     fn refused(&mut self, batch: Batch, refusal: &Refusal, now: Instant) {
-        self.metrics.failed.inc_by(batch.keys.len() as u64);
+        self.metrics.count_failures(Some(refusal.problem.reason), batch.keys.len());
         self.health.call_failed(refusal.problem.clone(), now);
         self.wait_again(&batch.keys, now);
         let Some(blamed) = self.refusals.call_refused(batch, refusal, self.open_calls, now) else { return };

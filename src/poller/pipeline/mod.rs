@@ -11,7 +11,7 @@ mod report;
 mod settle;
 mod upkeep;
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
 use tokio::time::Instant;
@@ -19,6 +19,7 @@ use tracing::info;
 
 use self::capacity::Capacity;
 use self::upkeep::Upkeep;
+use super::ages::Ages;
 use super::breaker::Breaker;
 use super::dead_letters::Outbox;
 use super::deletes::Deletes;
@@ -35,6 +36,7 @@ use crate::api::manifest::Binding;
 use crate::queue::{CALL_DEADLINE, Operation, QueueError};
 use crate::scaling::{RateLimit, Share};
 use crate::telemetry::BindingMetrics;
+use crate::telemetry::logs::Ration;
 
 pub struct Pipeline {
     namespace: String,
@@ -54,6 +56,8 @@ pub struct Pipeline {
     health: Health,
     open_calls: usize,
     traffic: Traffic,
+    ages: Ages,
+    log_ration: Ration,
     capacity: Capacity,
     drain: Option<Drain>,
 }
@@ -72,7 +76,7 @@ impl Pipeline {
         memory_limit: usize,
         metrics: BindingMetrics,
         seed: u64,
-        now: Instant,
+        (now, wall_clock): (Instant, SystemTime),
     ) -> Self {
         let Binding { namespace, name, settings } = binding;
         let rng = &mut Rng::with_seed(seed);
@@ -90,6 +94,8 @@ impl Pipeline {
             health: Health::default(),
             open_calls: 0,
             traffic: Traffic::new(now),
+            ages: Ages::new((now, wall_clock)),
+            log_ration: Ration::new(now),
             capacity: Capacity::new(&settings, share, now),
             drain: None,
             namespace,
@@ -114,6 +120,9 @@ impl Pipeline {
 
     /// Takes in the result of an action that began at `started`.
     pub fn complete(&mut self, completion: Completion, started: Instant, now: Instant) {
+        if let Some((operation, error)) = completion.sqs_call() {
+            self.metrics.count_sqs_call(operation, error.map(|error| error.reason));
+        }
         match completion {
             Completion::Described(result) => self.described(result, now),
             Completion::DeadLettersDescribed(result) => self.dead_letters_described(result, now),

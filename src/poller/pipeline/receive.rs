@@ -85,7 +85,7 @@ impl Pipeline {
         self.traffic.message_bytes.add(message.approximate_size() as f64);
         let group = self.settings.queue.is_fifo().then(|| message.group().unwrap_or_default().into());
         let receipt = message.receipt_handle.clone();
-        let alone = self.goes_alone(&message);
+        let (alone, sent) = (self.goes_alone(&message), message.sent_at());
         let (message, envelope) = match self.settings.unwrap_sns.then(|| sns::unwrap(&message)).flatten() {
             Some(inside) => (inside, Some(Box::new(message))),
             None => (message, None),
@@ -93,7 +93,7 @@ impl Pipeline {
         let record = Arc::new(Record::new(message, &self.upkeep.queue.as_ref()?.source));
         let passes = filter::passes(&self.settings.filters, || record.message.body.text(), || record.metadata());
         let entry = Entry { size: record.size(), arrived: now, group: group.clone(), alone };
-        let key = self.ledger.insert(Held { record, envelope, receipt, group, stage: Stage::Waiting });
+        let key = self.ledger.insert(Held { record, envelope, receipt, group, sent, stage: Stage::Waiting });
         if passes {
             self.line.push(key, entry);
         } else {

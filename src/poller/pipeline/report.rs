@@ -12,6 +12,7 @@ impl Pipeline {
     /// Called a few times a second.
     pub fn report(&mut self, now: Instant) -> Report {
         self.health.forget_old_failures(now);
+        self.log_ration.renew(now);
         self.rescale(now);
         let report = Report {
             namespace: self.namespace.clone(),
@@ -50,6 +51,9 @@ impl Pipeline {
         let depth = self.upkeep.depth();
         let dead_letters = self.upkeep.dead_letter_queue.as_ref().and_then(|queue| queue.info.as_ref());
         metrics.dead_letters.set(dead_letters.map(|info| (info.visible + info.not_visible) as f64));
+        metrics.oldest_seconds.set(self.ages.oldest_seconds(self.ledger.oldest_sent(), now));
+        metrics.retention_seconds.set(self.upkeep.queue.as_ref().map(|queue| queue.info.retention.as_secs_f64()));
+        metrics.held_messages.set(report.held_messages as f64);
         metrics.visible.set(depth.map(|depth| depth.visible as f64));
         metrics.not_visible.set(depth.map(|depth| depth.not_visible as f64));
         metrics.delayed.set(depth.map(|depth| depth.delayed as f64));

@@ -24,7 +24,10 @@ impl Pipeline {
 
     /// Leaves the message to SQS, to be delivered again.
     pub(super) fn give_back(&mut self, key: Key, when: Return, now: Instant) {
-        self.ledger.remove(key);
+        if let Some(sent) = self.ledger.remove(key).and_then(|held| held.sent) {
+            let (Return::Within(delay) | Return::After(delay)) = when;
+            self.ages.given_back(sent, now + delay, now);
+        }
         if self.upkeep.may_change_visibility() {
             self.leases.give_back(key, when, now);
         } else {
@@ -77,6 +80,7 @@ impl Pipeline {
             }
         };
         self.deletes.backoff.reset();
+        self.ages.deleted();
         self.upkeep.note_traffic();
         self.health.clear(Part::Delete);
         for (&Deletion { key, ref receipt }, result) in deletions.iter().zip(results) {
@@ -88,7 +92,13 @@ impl Pipeline {
                     continue;
                 }
                 (EntryResult::Failed, _) if self.deletes.retry_entry(key, now) => continue,
-                (EntryResult::Done, Stage::Done(reason)) => self.metrics.deleted(reason).inc(),
+                (EntryResult::Done, Stage::Done(reason)) => {
+                    debug!(message_id = &*held.record.message.message_id, ?reason, "deleted");
+                    self.metrics.deleted(reason).inc();
+                    if let Some(sent) = held.sent.filter(|_| reason == DeleteReason::Processed) {
+                        self.metrics.end_to_end_seconds.observe(self.ages.seconds_since(sent, now));
+                    }
+                }
                 _ => debug!(message_id = &*held.record.message.message_id, "done, but SQS did not delete it"),
             }
             self.deletes.forget(key);

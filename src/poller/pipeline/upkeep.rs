@@ -137,6 +137,7 @@ impl Pipeline {
                 let windowed = !self.settings.batching_window.is_zero();
                 let source = Source { arn: info.arn.clone(), region: self.settings.queue.region.clone(), windowed };
                 self.find_dead_letter_queue(&info);
+                self.ages.backlog_read(info.visible, now);
                 self.upkeep.queue = Some(KnownQueue { source, info });
                 self.check_dead_letter_setup();
                 self.upkeep.describe_backoff.reset();

@@ -6,6 +6,7 @@ import uuid
 
 import pytest
 import support
+from faulty_queue import faulty_queues
 from kubernetes import HOST, IMAGE, Namespace, run
 
 
@@ -70,7 +71,9 @@ def namespace():
     namespace = restricted_namespace(f"test-{uuid.uuid4().hex[:8]}")
     yield namespace
     print(namespace.kubectl("get", "pods,deployments", "-o", "wide"))
-    print(run("kubectl", "logs", "--namespace", "sqs-bridge", "deployment/sqs-bridge", "--tail", "20"))
+    print(
+        run("kubectl", "logs", "--namespace", "sqs-bridge", "-l", "app.kubernetes.io/name=sqs-bridge", "--tail", "20")
+    )
     run("kubectl", "delete", "namespace", namespace.name, "--wait=false", "--ignore-not-found")
 
 
@@ -80,6 +83,12 @@ def open_namespace(namespace):
     run("kubectl", "label", "namespace", namespace.name, "pod-security.kubernetes.io/enforce-")
     support.eventually(lambda: namespace.get("serviceaccount", "default"))
     return namespace
+
+
+@pytest.fixture
+def faulty(sqs):
+    with faulty_queues(sqs) as server:
+        yield server
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """kubectl and Helm, as a user runs them."""
 
 import json
+import os
 import subprocess
 import sys
 import urllib.request
@@ -27,6 +28,17 @@ def refusal(call):
     except AssertionError as error:
         return str(error)
     raise AssertionError("it was accepted")
+
+
+def can(user, *action):
+    return subprocess.run(["kubectl", "auth", "can-i", "--quiet", "--as", user, *action]).returncode == 0
+
+
+def kill_container(pod):
+    """SIGKILL through the test cluster's own containerd, as even a forced delete sends SIGTERM first."""
+    socket = Path(os.environ["KUBECONFIG"]).parents[1] / "containerd.sock"
+    container = pod["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
+    run("ctr", "--address", socket, "--namespace", "k8s.io", "tasks", "kill", "--signal", "KILL", container)
 
 
 class Namespace:

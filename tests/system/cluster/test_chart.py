@@ -1,18 +1,13 @@
 """The chart's promises: its CRD's life, who may do what, and its values."""
 
 import shutil
-import subprocess
 
 import support
 import yaml
-from kubernetes import IMAGE, binding, refusal, run
+from kubernetes import IMAGE, binding, can, refusal, run
 from support import depth, eventually
 
 CONTROLLER = "system:serviceaccount:sqs-bridge:sqs-bridge"
-
-
-def can(user, *action):
-    return subprocess.run(["kubectl", "auth", "can-i", "--quiet", "--as", user, *action]).returncode == 0
 
 
 def test_an_author_needs_the_right_to_create_deployments(namespace):

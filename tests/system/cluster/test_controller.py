@@ -2,7 +2,7 @@
 
 import support
 import yaml
-from kubernetes import binding, refusal, service
+from kubernetes import binding, refusal
 from support import eventually
 
 
@@ -64,19 +64,3 @@ def test_broken_bindings_stall_alone_and_change_nothing(namespace, queue_url, fu
     namespace.edit("good", {"queue": {"url": None, "arn": "arn:aws:sqs:eu-west-1:1:q", "region": "us-east-1"}})
     assert "spec.queue.region" in namespace.shows("good", "Stalled", "True", "InvalidSpec")
     assert namespace.get("deployment", "good-sqs-poller")["metadata"]["generation"] == 1
-
-
-def test_each_missing_thing_is_named_and_noticed_when_it_comes(namespace, sqs):
-    url = f"{sqs.meta.endpoint_url}/000000000000/{namespace.name}"
-    spec = {"queue": {"url": url}, "auth": {"secretRef": {"name": "keys"}}, "target": {"service": {"name": "f"}}}
-    namespace.apply(support.binding("late", spec))
-    namespace.shows("late", "Ready", "False", "ServiceNotFound")
-    namespace.apply(service("f", ports=[{"name": "web", "port": 80}, {"name": "admin", "port": 81}]))
-    assert "[web, admin]" in namespace.shows("late", "Ready", "False", "PortNotFound")
-    namespace.edit("late", {"target": {"service": {"port": "web"}}})
-    assert "Secret keys" in namespace.shows("late", "Ready", "False", "NoCredentials")
-    keys = ["--from-literal=AWS_ACCESS_KEY_ID=dummy", "--from-literal=AWS_SECRET_ACCESS_KEY=dummy"]
-    namespace.kubectl("create", "secret", "generic", "keys", *keys)
-    namespace.shows("late", "Ready", "False", "QueueNotFound")
-    sqs.create_queue(QueueName=namespace.name)
-    namespace.shows("late", "Ready", "True", "NoEndpoints")

@@ -14,15 +14,17 @@ pub const REVISION_ANNOTATION: &str = "sqsbridge.io/revision";
 pub const PORT_ANNOTATION: &str = "sqsbridge.io/service-port";
 
 const SUFFIX: &str = "-sqs-poller";
-const MAX_LABEL_VALUE: usize = 63;
+pub const MAX_LABEL_VALUE: usize = 63;
+/// A longer name is cut in the names of the binding's children.
+pub const LONGEST_WHOLE_BINDING: usize = MAX_LABEL_VALUE - SUFFIX.len();
 
 /// Users' IAM trust policies hold this name, so it must never change for a given binding.
 pub fn child_name(binding: &str) -> String {
-    if binding.len() + SUFFIX.len() <= MAX_LABEL_VALUE {
+    if binding.len() <= LONGEST_WHOLE_BINDING {
         return format!("{binding}{SUFFIX}");
     }
     let digest = digest(binding);
-    let start: String = binding.chars().take(MAX_LABEL_VALUE - SUFFIX.len() - digest.len() - 1).collect();
+    let start: String = binding.chars().take(LONGEST_WHOLE_BINDING - digest.len() - 1).collect();
     format!("{}-{digest}{SUFFIX}", start.trim_end_matches(['.', '-']))
 }
 

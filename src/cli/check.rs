@@ -1,0 +1,28 @@
+//! `sqs-bridge check`
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use super::print;
+use crate::api::Problem;
+use crate::api::manifest::{self, Binding};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Manifests with QueueBindings, or - for standard input
+    #[arg(short, long = "file", required = true, num_args = 1.., value_name = "FILE")]
+    files: Vec<PathBuf>,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let bindings = args.files.iter().map(|file| manifest::read(file)).collect::<Result<Vec<_>, _>>()?.concat();
+    let mut readers = HashMap::<_, Vec<&Binding>>::new();
+    bindings.iter().for_each(|binding| readers.entry(binding.settings.queue.arn()).or_default().push(binding));
+    for binding in bindings.iter().filter(|binding| !binding.settings.filters.is_empty()) {
+        if let Some(other) = readers[&binding.settings.queue.arn()].iter().find(|other| !std::ptr::eq(**other, binding))
+        {
+            eprintln!("warning: QueueBinding {}: {}", binding.name, Problem::shared_queue(&other.name));
+        }
+    }
+    print(&bindings.iter().map(|binding| format!("QueueBinding {} is valid\n", binding.name)).collect::<String>())
+}

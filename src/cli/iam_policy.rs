@@ -1,0 +1,58 @@
+//! `sqs-bridge iam-policy`
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use serde_json::{Value, json};
+
+use super::print;
+use crate::api::manifest::{self, Binding};
+use crate::queue::Operation::{self, ChangeVisibility, Delete, Describe, Receive, Send};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A manifest with QueueBindings, or - for standard input
+    #[arg(short, long)]
+    file: PathBuf,
+    /// Only this binding [default: one policy for all in the file]
+    name: Option<String>,
+    /// The target of a queue's redrive policy, which a manifest does not show; may be repeated
+    #[arg(long = "dead-letter-queue", value_name = "ARN")]
+    dead_letter_queues: Vec<String>,
+    /// Your own KMS key that encrypts a queue; may be repeated
+    #[arg(long = "kms-key", value_name = "ARN")]
+    kms_keys: Vec<String>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let mut bindings = manifest::read(&args.file)?;
+    bindings.retain(|binding| args.name.as_ref().is_none_or(|name| *name == binding.name));
+    ensure!(!bindings.is_empty(), "{} holds no such binding; check its name", args.file.display());
+
+    let named_queue = |binding: &Binding| Some(binding.settings.failures.dead_letter_queue.as_ref()?.arn());
+    if args.dead_letter_queues.is_empty() && bindings.iter().any(|binding| named_queue(binding).is_none()) {
+        eprintln!("note: if a queue has a redrive policy, name its target with --dead-letter-queue");
+    }
+    for role in bindings.iter().filter_map(|binding| binding.settings.auth.assume_role.as_ref()) {
+        eprintln!("note: this is for {}; the pod's own identity needs sts:AssumeRole on it", role.arn.escape_debug());
+    }
+    let queues = bindings.iter().map(|binding| binding.settings.queue.arn()).collect();
+    let dead_letters: BTreeSet<_> = bindings.iter().filter_map(named_queue).chain(args.dead_letter_queues).collect();
+    let kms = ["kms:Decrypt"].into_iter().chain((!dead_letters.is_empty()).then_some("kms:GenerateDataKey"));
+    let statements = [
+        statement("Consume", &sqs(&[Receive, Delete, ChangeVisibility, Describe]), &queues),
+        statement("DeadLetter", &sqs(&[Send, Describe]), &dead_letters),
+        statement("Encryption", &kms.collect(), &args.kms_keys.into_iter().collect()),
+    ];
+    let statements: Value = statements.into_iter().flatten().collect();
+    print(&format!("{:#}\n", json!({"Version": "2012-10-17", "Statement": statements})))
+}
+
+fn sqs(operations: &[Operation]) -> Value {
+    operations.iter().map(|operation| format!("sqs:{}", operation.action())).collect()
+}
+
+fn statement(id: &str, actions: &Value, resources: &BTreeSet<String>) -> Option<Value> {
+    (!resources.is_empty()).then(|| json!({"Sid": id, "Effect": "Allow", "Action": actions, "Resource": resources}))
+}

@@ -1,0 +1,98 @@
+//! Turns Lambda's event source mappings, as the AWS CLI prints them, into QueueBindings.
+
+mod mapping;
+mod names;
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::{Result, ensure};
+use kube::Resource;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use self::mapping::Mapping;
+use self::names::Names;
+use crate::api::{QueueBinding, manifest};
+
+pub enum Verdict {
+    /// The notes tell of what did not carry over.
+    Imported {
+        binding: Value,
+        notes: Vec<String>,
+    },
+    OtherSource,
+    Refused(String),
+}
+
+/// Each function's timeout in seconds, by its ARN.
+pub struct Functions(HashMap<String, u64>);
+
+impl Functions {
+    pub fn of(documents: &[Value]) -> Result<Self> {
+        let timeout = |function: &Value| {
+            // A mapping waits for a durable function's whole execution.
+            let seconds = function["DurableConfig"]["ExecutionTimeout"].as_u64().or(function["Timeout"].as_u64())?;
+            Some((function["FunctionArn"].as_str()?.to_owned(), seconds))
+        };
+        let timeouts: Option<_> = entries(documents, "Functions").into_iter().map(timeout).collect();
+        timeouts.map(Self).ok_or_else(|| anyhow::anyhow!("is not the output of `aws lambda list-functions`"))
+    }
+
+    /// An alias or version that is not listed has the timeout of its function.
+    fn timeout(&self, arn: &str) -> Option<u64> {
+        self.0.get(arn).or_else(|| self.0.get(arn.rsplit_once(':')?.0)).copied()
+    }
+}
+
+/// A verdict for each mapping, with a name to call it by. The order of the input does not matter.
+pub fn convert(
+    documents: &[Value],
+    functions: Option<&Functions>,
+    namespace: Option<&str>,
+) -> Result<Vec<(String, Verdict)>> {
+    let (mut verdicts, mut mappings) = (Vec::new(), BTreeMap::new());
+    for entry in entries(documents, "EventSourceMappings") {
+        let [source, function] = ["EventSourceArn", "FunctionArn"].map(|key| entry[key].as_str().unwrap_or_default());
+        ensure!(
+            !source.is_empty() || !function.is_empty(),
+            "is not the output of `aws lambda list-event-source-mappings` or `get-event-source-mapping`"
+        );
+        let subject =
+            format!("the mapping {} of {}", entry["UUID"].as_str().unwrap_or(source), names::function(function));
+        match Mapping::deserialize(entry) {
+            _ if source.split(':').nth(2) != Some("sqs") => verdicts.push((subject, Verdict::OtherSource)),
+            // Lambda allows one mapping for a queue and a function, so a second is the same one again.
+            Ok(mapping) => {
+                drop(mappings.insert((mapping.event_source_arn.clone(), mapping.function_arn.clone()), mapping));
+            }
+            Err(error) => verdicts.push((subject, Verdict::Refused(format!("{error}; export it again")))),
+        }
+    }
+    verdicts.sort_by(|a, b| a.0.cmp(&b.0));
+
+    let names = Names::of(mappings.keys());
+    for ((queue, function), mapping) in &mappings {
+        let name = names.binding(queue, function);
+        let convert = || {
+            let (spec, notes) = mapping.to_spec(names.service(function), functions)?;
+            let mut binding = json!({"apiVersion": QueueBinding::api_version(&()), "kind": QueueBinding::kind(&()), "metadata": {"name": name}, "spec": spec});
+            if let Some(namespace) = namespace {
+                binding["metadata"]["namespace"] = json!(namespace);
+            }
+            manifest::bindings(std::slice::from_ref(&binding))?;
+            anyhow::Ok(Verdict::Imported { binding, notes })
+        };
+        verdicts
+            .push((name.into(), convert().unwrap_or_else(|error| Verdict::Refused(error.root_cause().to_string()))));
+    }
+    Ok(verdicts)
+}
+
+/// The CLI prints one object, a list under `key`, or with `--query` or `yaml-stream` a list of either.
+fn entries<'a>(documents: &'a [Value], key: &str) -> Vec<&'a Value> {
+    let inside = |document: &'a Value| match document.as_array().or_else(|| document[key].as_array()) {
+        Some(list) => entries(list, key),
+        None => Vec::from_iter((!document.is_null()).then_some(document)),
+    };
+    documents.iter().flat_map(inside).collect()
+}

@@ -1,0 +1,57 @@
+//! Kubernetes names for queues and functions. Two things never get one name, or messages would go astray.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::api::names::{LONGEST_WHOLE_BINDING, MAX_LABEL_VALUE, digest};
+
+/// By ARN; for a binding, by those of its queue and function.
+pub struct Names {
+    bindings: BTreeMap<String, String>,
+    services: BTreeMap<String, String>,
+}
+
+impl Names {
+    pub fn of<'a>(mappings: impl Iterator<Item = &'a (String, String)> + Clone) -> Self {
+        let binding = |(queue, function): &(String, String)| {
+            let [from, to] = [queue.rsplit(':').next().unwrap_or_default(), self::function(function)].map(label);
+            (format!("{queue} {function}"), if from == to { from } else { format!("{from}-{to}") })
+        };
+        let service = |(_, function): &(String, String)| (function.clone(), label(self::function(function)));
+        Self {
+            bindings: distinct(mappings.clone().map(binding).collect(), LONGEST_WHOLE_BINDING),
+            services: distinct(mappings.map(service).collect(), MAX_LABEL_VALUE),
+        }
+    }
+
+    pub fn binding(&self, queue: &str, function: &str) -> &str {
+        &self.bindings[&format!("{queue} {function}")]
+    }
+
+    pub fn service(&self, function: &str) -> &str {
+        &self.services[function]
+    }
+}
+
+/// The name, with any alias or version.
+pub fn function(arn: &str) -> &str {
+    arn.split_once(":function:").map_or(arn, |(_, name)| name)
+}
+
+fn label(text: &str) -> String {
+    let words: Vec<_> = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let label = words.join("-").to_ascii_lowercase();
+    // A Service's name must start with a letter.
+    if label.starts_with(|c: char| c.is_ascii_lowercase()) { label } else { format!("x{label}") }
+}
+
+/// A name that is too long, or wanted twice, ends in a digest of its owner.
+fn distinct(mut names: BTreeMap<String, String>, longest: usize) -> BTreeMap<String, String> {
+    let mut seen = BTreeSet::new();
+    let repeated: BTreeSet<_> = names.values().filter(|name| !seen.insert(*name)).cloned().collect();
+    for (owner, name) in names.iter_mut().filter(|(_, name)| name.len() > longest || repeated.contains(*name)) {
+        let digest = digest(owner);
+        name.truncate(longest - digest.len() - 1);
+        *name = format!("{}-{digest}", name.trim_end_matches('-'));
+    }
+    names
+}

@@ -1,0 +1,58 @@
+//! Metrics and logs: that the manual lists them, and that no traffic can make them flood.
+
+use axum::routing::post;
+use axum::{Json, Router};
+use serde_json::{Value, json};
+use sqs_bridge::api::manifest;
+use sqs_bridge::queue::Outgoing;
+use sqs_bridge::telemetry::{BindingMetrics, ControllerMetrics, Metrics};
+
+use crate::harness::{Bridge, Sqs, eventually, serve};
+
+#[test]
+fn the_manual_lists_exactly_the_declared_metrics() {
+    let metrics = Metrics::new().unwrap();
+    BindingMetrics::new(&metrics, &manifest::read("examples/sandbox.yaml".as_ref()).unwrap()[0]).unwrap();
+    ControllerMetrics::new(&metrics).unwrap();
+    let row = |(name, labels, help): (String, Vec<String>, String)| {
+        format!("| `{name}` | {} | {help} |\n", labels.join(", "))
+    };
+    let declared: String = metrics.declared().into_iter().map(row).collect();
+    let page = std::fs::read_to_string("docs/monitoring.md").unwrap();
+    let listed: String = page.split_inclusive('\n').filter(|line| line.starts_with("| `sqs_bridge_")).collect();
+    assert!(listed == declared, "the table of docs/monitoring.md should be:\n{declared}");
+}
+
+#[test]
+fn the_manual_explains_every_reason() {
+    let page = std::fs::read_to_string("docs/troubleshooting.md").unwrap();
+    // The parser's complaint lists the whole set.
+    let complaint = serde_json::from_value::<sqs_bridge::api::Reason>(json!("Polling?")).unwrap_err().to_string();
+    let reasons: Vec<_> = complaint.split_once("one of ").unwrap().1.split(", ").collect();
+    assert!(reasons.len() > 20);
+    assert_eq!(reasons.into_iter().filter(|reason| !page.contains(reason)).collect::<Vec<_>>(), [""; 0]);
+}
+
+#[tokio::test]
+async fn ten_thousand_groups_and_error_texts_add_no_series_and_few_log_lines() {
+    let entry = |record: &Value| json!({"itemIdentifier": record["messageId"], "errorMessage": record["body"], "retryable": false});
+    let handler = async move |Json(event): Json<Value>| {
+        Json(json!({"batchItemFailures": event["Records"].as_array().unwrap().iter().map(entry).collect::<Value>()}))
+    };
+    let (sqs, function) = (Sqs::start().await, serve(Router::new().route("/", post(handler))).await);
+    let (queue, dead) = (sqs.queue("q", &["first"]), sqs.queue("dead", &[]));
+    let first_id = queue.contents()[0].0.message_id.clone();
+    let spec = json!({"target": {"url": format!("http://{}/", function.address)}, "deadLetter": {"queue": {"url": sqs.url("dead")}}});
+    let bridge = Bridge::run(&[sqs.binding("q", spec)]).await;
+    let series = async || bridge.get("/metrics").await.1.lines().filter(|line| line.starts_with("sqs_bridge_")).count();
+    eventually("every gauge is known", async || bridge.get("/metrics").await.1.contains("per_poller{")).await;
+    let before = series().await;
+
+    for n in 0..10_000 {
+        queue.send(Outgoing { message_group_id: Some(n.to_string()), ..Outgoing::new(n.to_string()) }).unwrap();
+    }
+    eventually("all are dead letters", async || dead.counts()[0] == 10_001).await;
+    assert_eq!(series().await, before);
+    let log = bridge.log();
+    assert!(log.contains(&*first_id) && log.lines().count() < 250, "{log}");
+}
