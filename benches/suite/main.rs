@@ -2,6 +2,7 @@
 //! Linux only: CPU and memory come from /proc.
 
 mod controller;
+mod host;
 mod plain_loop;
 mod process;
 mod redrive;
@@ -29,6 +30,8 @@ enum Benchmark {
     Scaling,
     /// `dlq redrive` of 10,000 and 100,000 letters
     Redrive,
+    /// What `host` adds to a call, and 1,000 waiting executions
+    Host,
     /// The controller with 100 and 1,000 bindings. It needs the test cluster, and runs only by name
     Controller,
 }
@@ -38,11 +41,17 @@ async fn main() -> anyhow::Result<()> {
     if let Ok(job) = std::env::var(plain_loop::VARIABLE) {
         return plain_loop::run(serde_json::from_str(&job)?).await;
     }
-    let all = || vec![Benchmark::Throughput(Parser::parse_from([""])), Benchmark::Scaling, Benchmark::Redrive];
+    if let Ok(role) = std::env::var(host::VARIABLE) {
+        return host::handle(&role).await;
+    }
+    let all = || {
+        vec![Benchmark::Throughput(Parser::parse_from([""])), Benchmark::Scaling, Benchmark::Redrive, Benchmark::Host]
+    };
     for benchmark in Args::parse().benchmark.map_or_else(all, |one| vec![one]) {
         match benchmark {
             Benchmark::Throughput(args) => throughput::run(&args).await?,
             Benchmark::Scaling => scaling::run().await?,
+            Benchmark::Host => host::run().await?,
             Benchmark::Controller => controller::run().await?,
             Benchmark::Redrive => redrive::run().await?,
         }

@@ -6,7 +6,6 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioExecutor;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
@@ -33,9 +32,7 @@ struct Record<'a> {
 
 pub async fn run(job: Job) -> anyhow::Result<()> {
     let sqs = aws_sdk_sqs::Client::new(&aws_config::load_defaults(BehaviorVersion::v2026_12_14()).await);
-    let mut tcp = HttpConnector::new();
-    tcp.set_nodelay(true);
-    let http = Client::builder(TokioExecutor::new()).build(tcp);
+    let http = crate::process::http_client();
     let mut tasks: JoinSet<_> = (0..job.concurrency).map(|_| consume(job.clone(), sqs.clone(), http.clone())).collect();
     tasks.join_next().await.transpose()?.unwrap_or(Ok(()))
 }

@@ -5,8 +5,9 @@ use std::process::Stdio;
 
 use anyhow::Context;
 use bytes::Bytes;
-use http_body_util::{BodyExt, Empty};
+use http_body_util::{BodyExt, Full};
 use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
@@ -14,6 +15,8 @@ use tokio::process::{Child, Command};
 
 use crate::plain_loop::{self, Job};
 use crate::rig::Rig;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_sqs-bridge");
 
 pub struct Consumer(Child);
 
@@ -29,20 +32,43 @@ impl Consumer {
     }
 
     pub fn command(rig: &Rig, arguments: &[&str]) -> anyhow::Result<Self> {
-        Ok(Self(command(env!("CARGO_BIN_EXE_sqs-bridge").as_ref(), rig).args(arguments).stdout(Stdio::null()).spawn()?))
+        Ok(Self(
+            command(BINARY.as_ref())
+                .env("AWS_ENDPOINT_URL", rig.endpoint())
+                .args(arguments)
+                .stdout(Stdio::null())
+                .spawn()?,
+        ))
     }
 
     pub fn controller(arguments: &str) -> anyhow::Result<Self> {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_sqs-bridge"));
+        let mut command = Command::new(BINARY);
         Ok(Self(
             command.args(["controller", "--log-level=warn"]).args(arguments.split(' ')).kill_on_drop(true).spawn()?,
         ))
     }
 
+    /// This program as a handler: by itself, or in a host with these arguments.
+    pub fn handler(role: &str, host_arguments: Option<String>) -> anyhow::Result<Self> {
+        let own = std::env::current_exe()?;
+        let mut command = command(if host_arguments.is_some() { BINARY.as_ref() } else { &own });
+        if let Some(arguments) = host_arguments {
+            command.args(["host", "--log-level=warn"]).args(arguments.split_whitespace()).arg("--").arg(own);
+        }
+        Ok(Self(command.env(crate::host::VARIABLE, role).spawn()?))
+    }
+
+    pub async fn kill(mut self) -> std::io::Result<()> {
+        self.0.kill().await
+    }
+
     pub fn plain_loop(rig: &Rig, batch_size: usize, concurrency: usize) -> anyhow::Result<Self> {
         let job = Job { queue_url: rig.queue_url(), function_url: rig.function_url(), batch_size, concurrency };
         Ok(Self(
-            command(&std::env::current_exe()?, rig).env(plain_loop::VARIABLE, serde_json::to_string(&job)?).spawn()?,
+            command(&std::env::current_exe()?)
+                .env("AWS_ENDPOINT_URL", rig.endpoint())
+                .env(plain_loop::VARIABLE, serde_json::to_string(&job)?)
+                .spawn()?,
         ))
     }
 
@@ -62,22 +88,26 @@ impl Consumer {
     }
 }
 
-fn command(program: &Path, rig: &Rig) -> Command {
+fn command(program: &Path) -> Command {
     let mut command = Command::new(program);
     command.env_clear().kill_on_drop(true).stdin(Stdio::piped()).envs([
         ("AWS_EC2_METADATA_DISABLED", "true"),
         ("AWS_ACCESS_KEY_ID", "dummy"),
         ("AWS_SECRET_ACCESS_KEY", "dummy"),
         ("AWS_REGION", "us-east-1"),
-        ("AWS_ENDPOINT_URL", &rig.endpoint()),
     ]);
     command
 }
 
+pub fn http_client() -> Client<HttpConnector, Full<Bytes>> {
+    let mut tcp = HttpConnector::new();
+    tcp.set_nodelay(true);
+    Client::builder(TokioExecutor::new()).build(tcp)
+}
+
 /// Summed over its series.
 pub async fn metric(admin_address: &str, name: &str) -> anyhow::Result<f64> {
-    let client = Client::builder(TokioExecutor::new()).build_http::<Empty<Bytes>>();
-    let body = client.get(format!("http://{admin_address}/metrics").parse()?).await?.collect().await?.to_bytes();
+    let body = http_client().get(format!("http://{admin_address}/metrics").parse()?).await?.collect().await?.to_bytes();
     let series = str::from_utf8(&body)?.lines().filter(|line| line.starts_with(name));
     series.map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?)).sum()
 }

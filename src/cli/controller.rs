@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 use anyhow::Context;
 use tokio_util::sync::CancellationToken;
 
-use super::{poller, signals};
+use super::signals;
+use crate::api::report::ADMIN_PORT;
 use crate::controller::{self, Options, PollerDefaults};
 use crate::telemetry::admin::{self, Server};
 use crate::telemetry::{ControllerMetrics, Metrics};
@@ -51,11 +52,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         env: serde_json::from_str(&args.poller_env)
             .context(r#"--poller-env must look like [{"name": "A", "value": "b"}]"#)?,
     };
-    let address = args.admin_addr.unwrap_or_else(poller::pod_admin_address);
+    let address = args.admin_addr.unwrap_or_else(|| admin::everywhere(ADMIN_PORT));
     let options = Options { defaults, namespaces: args.watch_namespaces, lease_name: args.lease };
     let registry = Metrics::new()?;
     let metrics = ControllerMetrics::new(&registry)?;
-    let _admin = Server::start(address, admin::router(registry, Vec::new())).await?;
+    let _admin = Server::start(address, admin::process_router(registry)).await?;
     let stop = CancellationToken::new();
     signals::supervise(&stop, controller::run(options, metrics, stop.clone())).await
 }

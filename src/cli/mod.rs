@@ -7,6 +7,8 @@ mod demo;
 mod dev;
 mod dlq;
 mod fleet;
+#[cfg(unix)]
+mod host;
 mod iam_policy;
 mod import;
 mod plan;
@@ -49,6 +51,9 @@ enum Command {
     Dev(dev::Args),
     /// Run the bindings of a manifest in this process, with no cluster
     Run(run::Args),
+    /// Serve an unchanged Lambda handler over HTTP
+    #[cfg(unix)]
+    Host(host::Args),
     /// Read dead letters, and send chosen ones back
     #[command(subcommand)]
     Dlq(dlq::Command),
@@ -82,6 +87,8 @@ impl Cli {
         match self.command {
             Command::Dev(args) => dev::run(args).await,
             Command::Run(args) => run::run(args).await,
+            #[cfg(unix)]
+            Command::Host(args) => host::run(args).await,
             Command::Plan(args) => plan::run(&args),
             Command::Dlq(command) => dlq::run(command).await,
             Command::Import(args) => import::run(&args),

@@ -1,6 +1,5 @@
 //! `sqs-bridge poller`
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::path::Path;
 
 use anyhow::Context;
@@ -16,6 +15,7 @@ use crate::api::spec::{Routing, Scheme};
 use crate::api::{Settings, mounts};
 use crate::queue::Identity;
 use crate::target::{Endpoints, Route};
+use crate::telemetry::admin;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,7 +38,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut fleet = Fleet::new()?;
     fleet.add(Binding { namespace, name, settings }, route, &identity, mounts, share, args.memory_limit).await?;
     let stop = CancellationToken::new();
-    signals::supervise(&stop, fleet.run(Some(pod_admin_address()), &stop)).await
+    signals::supervise(&stop, fleet.run(Some(admin::everywhere(ADMIN_PORT)), &stop)).await
 }
 
 fn route(namespace: &str, settings: &Settings, port: Option<ServicePort>) -> anyhow::Result<Option<Route>> {
@@ -56,12 +56,4 @@ fn route(namespace: &str, settings: &Settings, port: Option<ServicePort>) -> any
     let calls_each = settings.capacity.limits.concurrency_per_endpoint;
     let endpoints = Endpoints::watch(config.try_into()?, namespace, &service.name, port.name, calls_each);
     Ok(Some(Route { url, endpoints: Some(endpoints) }))
-}
-
-/// Every address of the pod. An IPv6 socket takes IPv4 too, but some nodes have IPv6 turned off.
-pub fn pod_admin_address() -> SocketAddr {
-    match TcpListener::bind((Ipv6Addr::UNSPECIFIED, 0)) {
-        Ok(_) => (Ipv6Addr::UNSPECIFIED, ADMIN_PORT).into(),
-        Err(_) => (Ipv4Addr::UNSPECIFIED, ADMIN_PORT).into(),
-    }
 }

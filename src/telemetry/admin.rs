@@ -1,12 +1,12 @@
 //! The admin server: `/metrics`, `/status`, `/healthz` and `/readyz`.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::Context;
 use axum::extract::State;
 use axum::response::IntoResponse;
 use axum::routing::get;
-use axum::serve::ListenerExt;
+use axum::serve::{Listener, ListenerExt};
 use axum::{Json, Router};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
@@ -19,7 +19,6 @@ use crate::api::report::{Report, Reports};
 
 #[derive(Clone)]
 struct Admin {
-    metrics: Metrics,
     reports: Vec<watch::Receiver<Report>>,
 }
 
@@ -31,15 +30,19 @@ impl Admin {
 
 pub fn router(metrics: Metrics, reports: Vec<watch::Receiver<Report>>) -> Router {
     Router::new()
-        .route("/metrics", get(render_metrics))
         .route("/status", get(async |State(admin): State<Admin>| Json(Reports { bindings: admin.reports() })))
-        .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
-        .with_state(Admin { metrics, reports })
+        .with_state(Admin { reports })
+        .merge(process_router(metrics))
 }
 
-async fn render_metrics(State(admin): State<Admin>) -> impl IntoResponse {
-    let text = admin.metrics.render().map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()));
+/// What every process serves.
+pub fn process_router(metrics: Metrics) -> Router {
+    Router::new().route("/metrics", get(render_metrics)).route("/healthz", get(async || "ok\n")).with_state(metrics)
+}
+
+async fn render_metrics(State(metrics): State<Metrics>) -> impl IntoResponse {
+    let text = metrics.render().map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()));
     text.map(|text| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
 }
 
@@ -59,12 +62,24 @@ pub struct Server {
 
 impl Server {
     pub async fn start(address: SocketAddr, router: Router) -> anyhow::Result<Self> {
-        let listener = TcpListener::bind(address).await;
-        let listener =
-            listener.with_context(|| format!("cannot listen on {address}; choose another port, or 0 for any"))?;
+        let listener = listen(address).await?;
         let address = listener.local_addr()?;
-        // Failing to set the option only costs latency.
-        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         Ok(Self { address, _task: AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, router).into_future())) })
+    }
+}
+
+pub async fn listen(address: SocketAddr) -> anyhow::Result<impl Listener<Addr = SocketAddr>> {
+    let listener = TcpListener::bind(address).await;
+    let listener =
+        listener.with_context(|| format!("cannot listen on {address}; choose another port, or 0 for any"))?;
+    // Failing to set the option only costs latency.
+    Ok(listener.tap_io(|stream| drop(stream.set_nodelay(true))))
+}
+
+/// On every address. An IPv6 socket takes IPv4 too, but some nodes have IPv6 turned off.
+pub fn everywhere(port: u16) -> SocketAddr {
+    match std::net::TcpListener::bind((Ipv6Addr::UNSPECIFIED, 0)) {
+        Ok(_) => (Ipv6Addr::UNSPECIFIED, port).into(),
+        Err(_) => (Ipv4Addr::UNSPECIFIED, port).into(),
     }
 }

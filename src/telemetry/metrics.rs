@@ -96,3 +96,19 @@ impl Reading {
         }
     }
 }
+
+/// Adds one to a gauge for as long as it lives.
+pub struct Raised(Gauge);
+
+impl Raised {
+    pub fn new(gauge: &Gauge) -> Self {
+        gauge.inc();
+        Self(gauge.clone())
+    }
+}
+
+impl Drop for Raised {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}

@@ -3,9 +3,11 @@
 pub mod admin;
 mod binding_metrics;
 mod controller_metrics;
+mod host_metrics;
 pub mod logs;
 mod metrics;
 
 pub use binding_metrics::{BindingMetrics, DeleteReason};
 pub use controller_metrics::ControllerMetrics;
-pub use metrics::Metrics;
+pub use host_metrics::HostMetrics;
+pub use metrics::{Metrics, Raised};

@@ -5,7 +5,7 @@ use axum::{Json, Router};
 use serde_json::{Value, json};
 use sqs_bridge::api::manifest;
 use sqs_bridge::queue::Outgoing;
-use sqs_bridge::telemetry::{BindingMetrics, ControllerMetrics, Metrics};
+use sqs_bridge::telemetry::{BindingMetrics, ControllerMetrics, HostMetrics, Metrics};
 
 use crate::harness::{Bridge, Sqs, eventually, serve};
 
@@ -14,6 +14,7 @@ fn the_manual_lists_exactly_the_declared_metrics() {
     let metrics = Metrics::new().unwrap();
     BindingMetrics::new(&metrics, &manifest::read("examples/sandbox.yaml".as_ref()).unwrap()[0]).unwrap();
     ControllerMetrics::new(&metrics).unwrap();
+    HostMetrics::new(&metrics).unwrap();
     let row = |(name, labels, help): (String, Vec<String>, String)| {
         format!("| `{name}` | {} | {help} |\n", labels.join(", "))
     };

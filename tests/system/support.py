@@ -143,14 +143,14 @@ def queue_with_dead_letters(sqs, name, max_receives, **attributes):
 
 
 @contextmanager
-def load(sqs, url, per_second, padding=0):
+def load(sqs, url, per_second, body=str):
     """Sends rising numbers at a steady rate. Gives the list of those sent."""
     sent, stop, start = [], threading.Event(), time.monotonic()
 
     def send():
         while not stop.wait(max(0, start + len(sent) / per_second - time.monotonic())):
             numbers = range(len(sent), len(sent) + 10)
-            send_all(sqs, url, (f"{number}{' ' * padding}" for number in numbers))
+            send_all(sqs, url, map(body, numbers))
             sent.extend(numbers)
 
     with ThreadPoolExecutor(1) as pool:

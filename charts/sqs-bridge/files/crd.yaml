@@ -1563,7 +1563,7 @@ spec:
               rule: "!has(self.limits) || !has(self.limits.concurrencyPerEndpoint) || !has(self.target.service) || !has(self.target.routing) || self.target.routing == 'Pods'"
             - fieldPath: .deadLetter.queue
               message: is the source queue itself; name another
-              rule: "!has(self.deadLetter) || !has(self.deadLetter.queue) || self.deadLetter.queue != self.queue"
+              rule: "!has(self.deadLetter) || !has(self.deadLetter.queue) || (has(self.queue.url) ? self.queue.url : self.queue.arn) != (has(self.deadLetter.queue.url) ? self.deadLetter.queue.url : self.deadLetter.queue.arn)"
             - fieldPath: .deadLetter.queue
               message: must be FIFO if the source is, and standard if not; name another
               rule: "!has(self.deadLetter) || !has(self.deadLetter.queue) || (has(self.queue.url) ? self.queue.url : self.queue.arn).matches('[.]fifo/?$') == (has(self.deadLetter.queue.url) ? self.deadLetter.queue.url : self.deadLetter.queue.arn).matches('[.]fifo/?$')"

@@ -72,7 +72,7 @@ const HTTP_URL: &str = r"^https?://[^/@?#\s]+([/?][^#\s]*)?$";
         "message": "a ClusterIP hides its endpoints; set target.routing to Pods",
     },
     {
-        "rule": "!has(self.deadLetter) || !has(self.deadLetter.queue) || self.deadLetter.queue != self.queue",
+        "rule": "!has(self.deadLetter) || !has(self.deadLetter.queue) || (has(self.queue.url) ? self.queue.url : self.queue.arn) != (has(self.deadLetter.queue.url) ? self.deadLetter.queue.url : self.deadLetter.queue.arn)",
         "fieldPath": ".deadLetter.queue",
         "message": "is the source queue itself; name another",
     },

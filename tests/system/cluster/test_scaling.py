@@ -24,7 +24,7 @@ def test_the_deployment_grows_under_a_steady_load_and_shrinks_after_it(namespace
     with support.recording_function(HOST, 0.1) as (function, seen):
         namespace.apply(binding("steady", url, function, scaling={"pollersPerPod": 5}))
         namespace.ready("steady")
-        with support.load(sqs, url, 1000, padding=3000) as sent:
+        with support.load(sqs, url, 1000, body=lambda number: f"{number:<3000}") as sent:
             eventually(lambda: len(sent) > 30_000)
             print(eventually(is_settled, seconds=240))
         eventually(lambda: len(namespace.get("pods")["items"]) == 1 and status()["pollers"] == 2, seconds=240)

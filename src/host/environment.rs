@@ -1,0 +1,46 @@
+//! The variables that Lambda gives a handler. Whatever the pod sets itself stands.
+
+use std::collections::BTreeMap;
+
+use anyhow::ensure;
+
+const DEFAULT_REGION: &str = "us-east-1";
+
+pub struct Environment {
+    pub function_name: String,
+    pub function_arn: String,
+    pub variables: BTreeMap<&'static str, String>,
+}
+
+impl Environment {
+    pub fn of_this_process() -> anyhow::Result<Self> {
+        let (function_name, region) = (own("AWS_LAMBDA_FUNCTION_NAME").unwrap_or("function".into()), region());
+        let is_name = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+        ensure!(is_name(&function_name), "AWS_LAMBDA_FUNCTION_NAME may have only letters, digits, - and _");
+        ensure!(is_name(&region), "AWS_REGION must be a Region's code, such as eu-west-1");
+        let defaults = [
+            ("AWS_LAMBDA_FUNCTION_NAME", function_name.clone()),
+            ("AWS_LAMBDA_FUNCTION_VERSION", "$LATEST".into()),
+            ("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", "1024".into()),
+            ("AWS_LAMBDA_INITIALIZATION_TYPE", "on-demand".into()),
+            ("AWS_LAMBDA_LOG_GROUP_NAME", format!("/aws/lambda/{function_name}")),
+            ("AWS_LAMBDA_LOG_STREAM_NAME", own("HOSTNAME").unwrap_or("host".into())),
+            ("AWS_REGION", region.clone()),
+            ("AWS_DEFAULT_REGION", region.clone()),
+            ("LAMBDA_TASK_ROOT", std::env::current_dir()?.to_string_lossy().into()),
+        ];
+        Ok(Self {
+            variables: defaults.into_iter().filter(|(name, _)| own(name).is_none()).collect(),
+            function_arn: format!("arn:aws:lambda:{region}:000000000000:function:{function_name}"),
+            function_name,
+        })
+    }
+}
+
+pub fn region() -> String {
+    own("AWS_REGION").or_else(|| own("AWS_DEFAULT_REGION")).unwrap_or(DEFAULT_REGION.into())
+}
+
+fn own(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}

@@ -1,0 +1,82 @@
+//! Runs an unchanged Lambda handler behind HTTP. It knows nothing of pollers.
+//!
+//! ```text
+//! POST ──▶ front ──▶ pool ──▶ worker ◀── Runtime API ── the handler's process
+//!            └──▶ durable ──▶ ┘  ◀────── checkpoints ───────┘
+//! ```
+
+mod durable;
+mod environment;
+mod front;
+mod invocation;
+mod pool;
+mod processes;
+mod runtime_api;
+mod worker;
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::serve::Listener;
+use futures::future::try_join_all;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+
+use self::durable::Durable;
+pub use self::durable::Store;
+use self::environment::Environment;
+use self::front::Front;
+use self::pool::Pool;
+use self::processes::Processes;
+use self::worker::Worker;
+use crate::telemetry::{HostMetrics, Metrics, admin};
+
+/// For a caller that names no deadline. SQS hides no message for longer.
+pub const LONGEST_CALL: Duration = Duration::from_hours(12);
+
+/// Calls still arrive for a moment after SIGTERM. Refusing them is safe; closing on them fails their batch.
+const LAME_DUCK: Duration = Duration::from_secs(2);
+
+pub struct Options {
+    pub address: SocketAddr,
+    pub workers: usize,
+    /// For one invocation.
+    pub timeout: Duration,
+    pub command: Vec<OsString>,
+    /// Present for a durable function.
+    pub store: Option<Store>,
+}
+
+/// Runs until `stop` is cancelled and the open calls have ended.
+pub async fn run(options: Options, stop: CancellationToken) -> anyhow::Result<()> {
+    let registry = Metrics::new()?;
+    let metrics = HostMetrics::new(&registry)?;
+    let (pool, processes) = (Arc::new(Pool::default()), Processes::adopt()?);
+    let mut environment = Environment::of_this_process()?;
+    let durable = match options.store {
+        Some(store) => {
+            Some(Durable::start(store, &mut environment, pool.clone(), metrics.clone(), stop.clone()).await?)
+        }
+        None => None,
+    };
+    let listener = admin::listen(options.address).await?;
+    info!("taking calls at http://{}/", listener.local_addr()?);
+
+    let drained = CancellationToken::new();
+    let front = Front { pool: pool.clone(), durable, metrics: metrics.clone(), stop: stop.clone() };
+    let serving = async {
+        let closing = async move {
+            stop.cancelled().await;
+            info!("draining");
+            sleep(LAME_DUCK).await;
+        };
+        axum::serve(listener, front.router(registry)).with_graceful_shutdown(closing).await?;
+        drained.cancel();
+        Ok(())
+    };
+    let worker = Worker { command: options.command, timeout: options.timeout, environment, processes, pool, metrics };
+    tokio::try_join!(serving, try_join_all((0..options.workers).map(|_| worker.keep_running(&drained)))).map(drop)
+}

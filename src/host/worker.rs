@@ -1,0 +1,175 @@
+//! One process of the handler, from its start to its replacement.
+
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::net::Ipv4Addr;
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use axum::response::Response;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep, timeout_at};
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use super::environment::Environment;
+use super::invocation::Answer;
+use super::pool::{Job, Pool};
+use super::processes::{Group, Processes};
+use super::runtime_api::{self, Request};
+use crate::telemetry::admin::Server;
+use crate::telemetry::{HostMetrics, Raised};
+
+const TIME_TO_START: Duration = Duration::from_mins(2);
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+
+/// A handler that starts, and then dies of a message, must soon be back for the others.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE_TO_START: Duration = Duration::from_secs(10);
+
+pub struct Worker {
+    pub command: Vec<OsString>,
+    pub timeout: Duration,
+    pub environment: Environment,
+    pub processes: Processes,
+    pub pool: Arc<Pool>,
+    pub metrics: HostMetrics,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Death {
+    #[error("the handler ended with {0}; see its log")]
+    Exited(ExitStatus),
+    #[error("the handler ran out of time; raise --timeout, or the caller's deadline")]
+    TimedOut,
+}
+
+struct Process {
+    group: Group,
+    requests: mpsc::Receiver<Request>,
+    /// Its open request for the next event.
+    next: Option<oneshot::Sender<Response>>,
+    has_started: bool,
+    has_answered: bool,
+    _api: Server,
+}
+
+impl Worker {
+    /// Fails only if the command cannot be run at all.
+    pub async fn keep_running(&self, drained: &CancellationToken) -> anyhow::Result<()> {
+        let mut pause = FIRST_PAUSE;
+        while !drained.is_cancelled() {
+            let mut process = self.spawn().await?;
+            let Some(Err(death)) = drained.run_until_cancelled(self.serve(&mut process)).await else {
+                process.group.terminate().await;
+                break;
+            };
+            let (cause, longest) = match death {
+                _ if !process.has_started => ("start", LONGEST_PAUSE_TO_START),
+                Death::TimedOut => ("timeout", LONGEST_PAUSE),
+                _ => ("exit", LONGEST_PAUSE),
+            };
+            warn!(cause, "replacing a worker: {death}");
+            self.metrics.restarts.with_label_values(&[cause]).inc();
+            pause = if process.has_answered { FIRST_PAUSE } else { (pause * 2).min(longest) };
+            drop(process);
+            drained.run_until_cancelled(sleep(pause)).await;
+        }
+        Ok(())
+    }
+
+    async fn spawn(&self) -> anyhow::Result<Process> {
+        let (program, arguments) = self.command.split_first().context("there is no command; give one after --")?;
+        let (sender, requests) = mpsc::channel(1);
+        let api = Server::start((Ipv4Addr::LOCALHOST, 0).into(), runtime_api::router(sender)).await?;
+        let mut command = Command::new(program);
+        command.args(arguments).stdin(Stdio::null()).envs(&self.environment.variables);
+        // With the second variable, a runtime client would take several calls at once.
+        command.env("AWS_LAMBDA_RUNTIME_API", api.address.to_string()).env_remove("AWS_LAMBDA_MAX_CONCURRENCY");
+        let group = self.processes.spawn(&mut command);
+        let group = group.with_context(|| format!("cannot run {}; check the command after --", program.display()))?;
+        Ok(Process { group, requests, next: None, has_started: false, has_answered: false, _api: api })
+    }
+
+    async fn serve(&self, process: &mut Process) -> Result<Infallible, Death> {
+        process.next = Some(process.ready(Instant::now() + TIME_TO_START).await?);
+        process.has_started = true;
+        let _started = Raised::new(&self.metrics.workers);
+        loop {
+            // Offered before the process asks again, so that a caller who has just had a reply finds room.
+            let mut offer = self.pool.offer();
+            let job = loop {
+                tokio::select! {
+                    job = &mut offer => break job,
+                    heard = process.hear() => drop(heard?),
+                }
+            };
+            if let Ok(job) = job {
+                self.invoke(process, job).await?;
+            }
+        }
+    }
+
+    async fn invoke(&self, process: &mut Process, (mut invocation, reply): Job) -> Result<(), Death> {
+        let (started, _busy) = (Instant::now(), Raised::new(&self.metrics.busy_workers));
+        invocation.deadline = invocation.deadline.min(started + self.timeout);
+        let (request_id, deadline) = (invocation.request_id.to_string(), invocation.deadline);
+        let next = process.ready(deadline).await?;
+        if next.send(runtime_api::event(invocation, &self.environment.function_arn)).is_err() {
+            return Ok(());
+        }
+        let (answer, result) = match process.answer(&request_id, deadline).await {
+            Ok(answer) => (answer, Ok(())),
+            Err(Death::TimedOut) => {
+                let seconds = started.elapsed().as_secs_f64();
+                (
+                    Answer::error("Sandbox.Timedout", &format!("Task timed out after {seconds:.2} seconds")),
+                    Err(Death::TimedOut),
+                )
+            }
+            Err(death) => (Answer::error("Runtime.ExitError", &death.to_string()), Err(death)),
+        };
+        self.metrics.invocation_seconds.observe(started.elapsed().as_secs_f64());
+        drop(reply.send(answer));
+        result
+    }
+}
+
+impl Process {
+    /// Takes in one request. Gives it back if it is an answer.
+    async fn hear(&mut self) -> Result<Option<(String, Answer)>, Death> {
+        tokio::select! {
+            biased;
+            Some(request) = self.requests.recv() => match request {
+                Request::Next(reply) => self.next = Some(reply),
+                Request::Answer { request_id, answer } => return Ok(Some((request_id, answer))),
+            },
+            status = self.group.exited() => return Err(Death::Exited(status)),
+        }
+        Ok(None)
+    }
+
+    async fn hear_by(&mut self, deadline: Instant) -> Result<Option<(String, Answer)>, Death> {
+        timeout_at(deadline, self.hear()).await.map_err(|_| Death::TimedOut)?
+    }
+
+    async fn ready(&mut self, deadline: Instant) -> Result<oneshot::Sender<Response>, Death> {
+        loop {
+            match self.next.take() {
+                Some(next) => return Ok(next),
+                None => drop(self.hear_by(deadline).await?),
+            }
+        }
+    }
+
+    async fn answer(&mut self, request_id: &str, deadline: Instant) -> Result<Answer, Death> {
+        loop {
+            if let Some((_, answer)) = self.hear_by(deadline).await?.filter(|(answered, _)| answered == request_id) {
+                self.has_answered = true;
+                return Ok(answer);
+            }
+        }
+    }
+}

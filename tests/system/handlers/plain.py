@@ -1,0 +1,41 @@
+"""A Powertools handler that does what each message's body says, as examples/rust/handler.rs does."""
+
+import os
+import subprocess
+import time
+from pathlib import Path
+
+from aws_lambda_powertools.utilities.batch import BatchProcessor, EventType, process_partial_response
+
+assert "FAIL_TO_START" not in os.environ
+processor = BatchProcessor(EventType.SQS)
+
+
+def handle_record(record):
+    assert record.body != "fail"
+
+
+def handler(event, context):
+    bodies = [record["body"] for record in event["Records"]]
+    assert "raise" not in bodies
+    if "crash" in bodies:
+        os._exit(3)
+    if "hang" in bodies:
+        time.sleep(3600)
+    return process_partial_response(event, handle_record, processor, context)
+
+
+def probe(event, context):
+    """Tells of its context. It can also start a child, and wait for a file."""
+    print("a line of the handler's log")
+    if "pidFile" in event:
+        Path(event["pidFile"]).write_text(str(subprocess.Popen(["sleep", "3600"]).pid))
+    while not os.path.exists(event.get("waitFor", "/")):
+        time.sleep(0.02)
+    return {
+        "requestId": context.aws_request_id,
+        "millisecondsLeft": context.get_remaining_time_in_millis(),
+        "arn": context.invoked_function_arn,
+        "trace": os.environ["_X_AMZN_TRACE_ID"],
+        "padding": "x" * event.get("padding", 0),
+    }

@@ -1,0 +1,95 @@
+"""`sqs-bridge host` with AWS's own runtime clients, unchanged."""
+
+import json
+import os
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import support
+from hosting import host, python
+from support import depth, eventually
+
+RUNTIMES = {"python": python("plain.handler"), "rust": [Path(support.BINARY).with_name("examples") / "rust-handler"]}
+
+
+@pytest.fixture(scope="module")
+def sqs():
+    with support.embedded_queue() as endpoint:
+        yield support.sqs_client(endpoint)
+
+
+@pytest.fixture
+def queue(sqs):
+    return sqs.create_queue(QueueName=uuid.uuid4().hex, Attributes={"VisibilityTimeout": "900"})["QueueUrl"]
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_each_ending_of_a_call_ends_right_in_the_queue(runtime, sqs, queue):
+    with host(RUNTIMES[runtime], "--timeout=3s") as running:
+        support.send_all(sqs, queue, ["ok", "fail", "ok"])
+        with support.bridge({"queue": {"url": queue}, "target": {"url": running.url}}):
+            eventually(lambda: depth(sqs, queue) == (0, 1))
+            for failures, body in enumerate(["raise", "hang", "crash"], 1):
+                support.send_all(sqs, queue, [body])
+                eventually(lambda failures=failures: running.metric('calls_total{result="failed"') == failures)
+                support.send_all(sqs, queue, ["ok"])
+                eventually(lambda failures=failures: depth(sqs, queue) == (0, 1 + failures))
+        assert [running.metric(f'worker_restarts_total{{cause="{cause}"') for cause in ("timeout", "exit")] == [1, 1]
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_handler_that_cannot_start_is_not_ready_and_its_message_stays(runtime, sqs, queue):
+    with host(RUNTIMES[runtime], env={"FAIL_TO_START": 1}, ready=False) as running:
+        support.send_all(sqs, queue, ["ok"])
+        with support.bridge({"queue": {"url": queue}, "target": {"url": running.url}}):
+            eventually(lambda: running.metric("worker_restarts_total") > 1 and running.metric("calls_total") > 1)
+            assert not running.is_ready() and depth(sqs, queue) == (0, 1)
+            assert running.metric("calls_total") == running.metric('calls_total{result="refused"')
+        assert "FAIL_TO_START" in running.log()
+
+
+def test_the_context_the_log_and_boto3s_invoke():
+    with host(
+        python("plain.probe"), env={"AWS_LAMBDA_FUNCTION_NAME": "orders", "AWS_REGION": support.REGION}
+    ) as running:
+        request_id, deadline = str(uuid.uuid4()), str(int(time.time() + 60) * 1000)
+        _, context = running.call(
+            {}, x_request_id=request_id, x_sqs_bridge_deadline_ms=deadline, x_amzn_trace_id="Root=1"
+        )
+        assert (context["requestId"], context["trace"]) == (request_id, "Root=1")
+        assert 0 < context["millisecondsLeft"] <= 60_000
+        assert context["arn"] == "arn:aws:lambda:eu-west-1:000000000000:function:orders"
+        assert "a line of the handler's log" in running.log()
+
+        client = support.sqs_client(running.url, "lambda")
+        assert json.load(client.invoke(FunctionName="orders")["Payload"])["trace"].startswith("Root=1-")
+        assert client.invoke(FunctionName="orders", Payload="1")["FunctionError"] == "Unhandled"
+        assert running.request("POST", "/", "x" * (6 * 2**20 + 101))[0].status == 413
+        assert running.call({"padding": 6 * 2**20})[1]["errorType"] == "Function.ResponseSizeTooLarge"
+
+
+def test_a_timeout_kills_the_worker_with_its_children_and_reaps_them(tmp_path):
+    with host(python("plain.probe"), "--timeout=2s") as running:
+        marker, error = running.call({"pidFile": str(tmp_path / "pid"), "waitFor": "/never"})
+        assert (marker, error["errorType"]) == ("Unhandled", "Sandbox.Timedout")
+        eventually(lambda: not os.path.exists(f"/proc/{int((tmp_path / 'pid').read_text())}"))
+
+
+def test_a_busy_host_refuses_and_sigterm_lets_the_open_call_end(tmp_path):
+    with host(python("plain.probe")) as running, ThreadPoolExecutor() as pool:
+        call = pool.submit(running.call, {"waitFor": str(tmp_path / "gate")})
+        eventually(lambda: running.metric("busy_workers") == 1)
+        assert running.call({"padding": "x" * 2**22})[0] == 429
+        running.child.terminate()
+        eventually(lambda: "draining" in running.log())
+        (tmp_path / "gate").touch()
+        assert (call.result()[0], running.child.wait(60)) == (200, 0)
+
+
+def test_the_python_example_keeps_only_the_bad_record():
+    with host(python("app.handler"), folder=support.ROOT / "examples/python") as running:
+        records = [{"messageId": body, "body": body} for body in ['{"id": 1}', "not JSON"]]
+        assert running.call({"Records": records}) == (200, {"batchItemFailures": [{"itemIdentifier": "not JSON"}]})
