@@ -4,6 +4,7 @@ COPY Cargo.toml Cargo.lock ./
 COPY src src
 COPY benches benches
 COPY examples/rust examples/rust
+COPY tests/fuzz tests/fuzz
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/src/target \
     mkdir -p /out \
     && cargo rustc --locked --release --bin sqs-bridge -- -C target-feature=+crt-static \

@@ -111,7 +111,7 @@ def fleet() -> dashboard.Dashboard:
         figure("Not ready", "short", f"sum(1 - {ready})", 1),
         figure("Degraded", "short", f"sum({most('binding_degraded', EACH)})", 1),
         figure("Processed", "mps", rate("number_of_messages_deleted_total", "", processed)),
-        figure("Backlog", "short", f"sum({most('approximate_number_of_messages_visible', 'by (queue)')})"),
+        figure("Backlog", "short", f"sum({most('approximate_number_of_messages_visible', 'by (namespace, queue)')})"),
         figure("Controllers missing", "short", "1 - clamp_max(sum(sqs_bridge_controller_leader) or vector(0), 1)", 1),
         bindings_table(),
         top("Processed", "mps", rate("number_of_messages_deleted_total", EACH, processed)),

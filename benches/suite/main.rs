@@ -1,14 +1,16 @@
-//! Benchmarks of the real binary against the embedded queue. `cargo bench -- --help` lists them.
+//! Benchmarks of the real binary against the embedded queue. `scripts/bench --help` lists them.
 //! Linux only: CPU and memory come from /proc.
 
 mod controller;
 mod host;
+mod import;
 mod plain_loop;
 mod process;
 mod redrive;
 mod rig;
 mod scaling;
 mod throughput;
+mod tls;
 
 use clap::{Parser, Subcommand};
 
@@ -26,6 +28,12 @@ struct Args {
 enum Benchmark {
     /// Messages a second, and what each costs, beside the peers
     Throughput(throughput::Args),
+    /// The same for filters, FIFO, SNS, HTTPS and other paths, with the bridge alone
+    Paths(throughput::Args),
+    /// How soon a lone message reaches the function
+    Latency,
+    /// `import` and `check` of 200 and 2,000 mappings
+    Import,
     /// The ramp from idle, a function with four workers, and an idle binding
     Scaling,
     /// `dlq redrive` of 10,000 and 100,000 letters
@@ -44,16 +52,19 @@ async fn main() -> anyhow::Result<()> {
     if let Ok(role) = std::env::var(host::VARIABLE) {
         return host::handle(&role).await;
     }
-    let all = || {
-        vec![Benchmark::Throughput(Parser::parse_from([""])), Benchmark::Scaling, Benchmark::Redrive, Benchmark::Host]
-    };
+    use Benchmark::*;
+    let all =
+        || vec![Throughput(Default::default()), Paths(Default::default()), Latency, Import, Scaling, Redrive, Host];
     for benchmark in Args::parse().benchmark.map_or_else(all, |one| vec![one]) {
         match benchmark {
-            Benchmark::Throughput(args) => throughput::run(&args).await?,
-            Benchmark::Scaling => scaling::run().await?,
-            Benchmark::Host => host::run().await?,
-            Benchmark::Controller => controller::run().await?,
-            Benchmark::Redrive => redrive::run().await?,
+            Throughput(args) => throughput::beside_peers(&args).await?,
+            Paths(args) => throughput::other_paths(&args).await?,
+            Latency => throughput::lone_message().await?,
+            Import => import::run()?,
+            Scaling => scaling::run().await?,
+            Redrive => redrive::run().await?,
+            Host => host::run().await?,
+            Controller => controller::run().await?,
         }
     }
     Ok(())

@@ -9,8 +9,8 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
-/// Holds the job when the benchmark starts itself as this consumer.
-pub const VARIABLE: &str = "PLAIN_LOOP_JOB";
+/// Holds a peer's job. With it set, the benchmark is this consumer.
+pub const VARIABLE: &str = "BENCH_JOB";
 
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Job {

@@ -1,6 +1,6 @@
 //! Starts a consumer as a process of its own, and reads what it uses.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::Context;
@@ -9,6 +9,7 @@ use http_body_util::{BodyExt, Full};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
+use rustix::thread::{CpuSet, sched_setaffinity};
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
@@ -16,29 +17,56 @@ use tokio::process::{Child, Command};
 use crate::plain_loop::{self, Job};
 use crate::rig::Rig;
 
-const BINARY: &str = env!("CARGO_BIN_EXE_sqs-bridge");
+pub const BINARY: &str = env!("CARGO_BIN_EXE_sqs-bridge");
 
 pub struct Consumer(Child);
+
+#[derive(Clone, Copy)]
+pub enum Peer {
+    Bridge,
+    PlainLoop,
+    SqsConsumer,
+}
+
+impl Peer {
+    pub const ALL: [Self; 3] = [Self::Bridge, Self::PlainLoop, Self::SqsConsumer];
+
+    pub fn name(self) -> &'static str {
+        ["sqs-bridge", "plain loop", "sqs-consumer"][self as usize]
+    }
+
+    pub async fn start(self, rig: &Rig, batch_size: usize, concurrency: usize) -> anyhow::Result<Consumer> {
+        let mut command = match self {
+            Self::Bridge => {
+                return Consumer::bridge(rig, json!({"batchSize": batch_size, "limits": {"concurrency": concurrency}}))
+                    .await;
+            }
+            Self::PlainLoop => command(&std::env::current_exe()?),
+            Self::SqsConsumer => command(
+                std::env::var_os("SQS_CONSUMER").context("sqs-consumer is not installed; run scripts/bench")?.as_ref(),
+            ),
+        };
+        let job = Job { queue_url: rig.queue_url(), function_url: rig.function_url(), batch_size, concurrency };
+        command.env("PATH", std::env::var("PATH")?).env(plain_loop::VARIABLE, serde_json::to_string(&job)?);
+        on_its_own_core(command.env("AWS_ENDPOINT_URL", rig.endpoint())).map(Consumer)
+    }
+}
 
 impl Consumer {
     pub async fn bridge(rig: &Rig, mut spec: Value) -> anyhow::Result<Self> {
         spec["queue"] = json!({"url": rig.queue_url()});
         spec["target"]["url"] = json!(rig.function_url());
         let manifest = json!({"apiVersion": "sqsbridge.io/v1alpha1", "kind": "QueueBinding", "metadata": {"name": "bench"}, "spec": spec});
-        let arguments = ["run", "-f", "-", "--admin-addr", "127.0.0.1:0", "--log-level", "warn"];
-        let Self(mut child) = Self::command(rig, &arguments)?;
+        let Self(mut child) =
+            Self::command(rig, &["run", "-f", "-", "--admin-addr", "127.0.0.1:0", "--log-level", "warn"])?;
         child.stdin.take().context("no stdin")?.write_all(manifest.to_string().as_bytes()).await?;
         Ok(Self(child))
     }
 
     pub fn command(rig: &Rig, arguments: &[&str]) -> anyhow::Result<Self> {
-        Ok(Self(
-            command(BINARY.as_ref())
-                .env("AWS_ENDPOINT_URL", rig.endpoint())
-                .args(arguments)
-                .stdout(Stdio::null())
-                .spawn()?,
-        ))
+        let mut command = command(BINARY.as_ref());
+        command.envs(rig.tls.as_ref().map(|tls| ("SSL_CERT_FILE", tls.certificate.path())));
+        on_its_own_core(command.env("AWS_ENDPOINT_URL", rig.endpoint()).args(arguments).stdout(Stdio::null())).map(Self)
     }
 
     pub fn controller(arguments: &str) -> anyhow::Result<Self> {
@@ -55,37 +83,46 @@ impl Consumer {
         if let Some(arguments) = host_arguments {
             command.args(["host", "--log-level=warn"]).args(arguments.split_whitespace()).arg("--").arg(own);
         }
-        Ok(Self(command.env(crate::host::VARIABLE, role).spawn()?))
+        on_its_own_core(command.env(crate::host::VARIABLE, role)).map(Self)
     }
 
     pub async fn kill(mut self) -> std::io::Result<()> {
         self.0.kill().await
     }
 
-    pub fn plain_loop(rig: &Rig, batch_size: usize, concurrency: usize) -> anyhow::Result<Self> {
-        let job = Job { queue_url: rig.queue_url(), function_url: rig.function_url(), batch_size, concurrency };
-        Ok(Self(
-            command(&std::env::current_exe()?)
-                .env("AWS_ENDPOINT_URL", rig.endpoint())
-                .env(plain_loop::VARIABLE, serde_json::to_string(&job)?)
-                .spawn()?,
-        ))
-    }
-
-    /// Both consumers work on one thread, whose time the scheduler counts in nanoseconds.
+    /// Over all its threads, as the scheduler counts it.
     pub fn cpu_seconds(&self) -> anyhow::Result<f64> {
-        Ok(self.read("schedstat")?.split(' ').next().unwrap_or_default().parse::<f64>()? / 1e9)
+        let mut nanoseconds = 0.0;
+        for thread in std::fs::read_dir(self.folder()?.join("task"))? {
+            let counts = std::fs::read_to_string(thread?.path().join("schedstat"))?;
+            nanoseconds += counts.split(' ').next().unwrap_or_default().parse::<f64>()?;
+        }
+        Ok(nanoseconds / 1e9)
     }
 
     pub fn peak_mib(&self) -> anyhow::Result<f64> {
-        let status = self.read("status")?;
+        let status = std::fs::read_to_string(self.folder()?.join("status"))?;
         let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
         Ok(kib.context("the consumer has exited")?.trim().parse::<f64>()? / 1024.0)
     }
 
-    fn read(&self, file: &str) -> anyhow::Result<String> {
-        Ok(std::fs::read_to_string(format!("/proc/{}/{file}", self.0.id().context("the consumer has exited")?))?)
+    fn folder(&self) -> anyhow::Result<PathBuf> {
+        Ok(format!("/proc/{}", self.0.id().context("the consumer has exited")?).into())
     }
+}
+
+/// Gives the process one core, and this one another.
+fn on_its_own_core(command: &mut Command) -> anyhow::Result<Child> {
+    let pin = |core| {
+        let mut cores = CpuSet::new();
+        cores.set(core);
+        sched_setaffinity(None, &cores).context("the benchmark needs the cores 0 and 1")
+    };
+    pin(1)?;
+    let child = command
+        .spawn()
+        .with_context(|| format!("cannot start {:?}; run scripts/bench", command.as_std().get_program()));
+    pin(0).and(child)
 }
 
 fn command(program: &Path) -> Command {

@@ -9,29 +9,55 @@ use axum::extract::{DefaultBodyLimit, Request};
 use axum::middleware::{Next, from_fn};
 use axum::routing::post;
 use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::{Value, json};
 use sqs_bridge::emulator::{Broker, MemoryQueue};
 use sqs_bridge::queue::Outgoing;
 use sqs_bridge::telemetry::admin::Server;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, sleep};
+
+use crate::tls::TlsFront;
 
 /// Once the tap is open, the backlog is topped up to this before each call.
 const BACKLOG: u64 = 200;
 
+#[derive(Clone)]
 pub struct Work {
     pub round_trip: Duration,
     pub function: Duration,
-    pub body_bytes: usize,
+    pub message: Outgoing,
+    /// With any, the queue is FIFO.
+    pub groups: u64,
     /// Calls past this many wait their turn.
     pub workers: usize,
     /// Whether durations spread a hundredfold around their mean.
     pub varies: bool,
+    pub fails_half: bool,
+    pub https: bool,
 }
 
 impl Default for Work {
     fn default() -> Self {
-        let usual = Duration::from_millis(20);
-        Self { round_trip: usual, function: usual, body_bytes: 1024, workers: Semaphore::MAX_PERMITS, varies: false }
+        let (usual, message) = (Duration::from_millis(20), Outgoing::new(json_body(1024)));
+        let workers = Semaphore::MAX_PERMITS;
+        Self {
+            round_trip: usual,
+            function: usual,
+            message,
+            groups: 0,
+            workers,
+            varies: false,
+            fails_half: false,
+            https: false,
+        }
+    }
+}
+
+impl Work {
+    /// With no waiting, the processor is the limit.
+    pub fn flat_out(body: String) -> Self {
+        Self { round_trip: Duration::ZERO, function: Duration::ZERO, message: Outgoing::new(body), ..Self::default() }
     }
 }
 
@@ -48,6 +74,7 @@ pub struct Counts {
     sent: AtomicU64,
     sqs_calls: AtomicU64,
     open_calls: AtomicU64,
+    pub arrival: Notify,
     pub most_open_calls: AtomicU64,
     pub busy_microseconds: AtomicU64,
     pub longest_call_milliseconds: AtomicU64,
@@ -57,55 +84,46 @@ pub struct Rig {
     pub broker: Broker,
     pub queue: MemoryQueue,
     pub counts: Arc<Counts>,
+    pub tls: Option<TlsFront>,
+    work: Arc<Work>,
     sqs: Server,
     function: Server,
 }
 
 impl Rig {
     pub async fn start(work: Work) -> anyhow::Result<Self> {
-        let (broker, counts) = (Broker::default(), Arc::new(Counts::default()));
-        let queue = broker.create("bench", &[])?;
-        let body = json_body(work.body_bytes);
-        let shared = (queue.clone(), counts.clone());
+        let (broker, counts, work) = (Broker::default(), Arc::new(Counts::default()), Arc::new(work));
+        let queue = broker.create(if work.groups > 0 { "bench.fifo" } else { "bench" }, &[])?;
+        let shared = (queue.clone(), counts.clone(), work.clone());
         let network = from_fn(move |request: Request, next: Next| {
-            let (queue, counts) = &shared;
+            let (queue, counts, work) = &shared;
             counts.sqs_calls.fetch_add(1, Relaxed);
-            for _ in queue.counts()[0]..counts.backlog.load(Relaxed) {
-                counts.sent.fetch_add(queue.send(Outgoing::new(&body)).is_ok().into(), Relaxed);
-            }
+            (queue.counts()[0]..counts.backlog.load(Relaxed)).for_each(|_| send(queue, counts, work));
+            let round_trip = work.round_trip;
             async move {
-                pause(work.round_trip).await;
+                pause(round_trip).await;
                 next.run(request).await
             }
         });
-        let (seen, workers) = (counts.clone(), Arc::new(Semaphore::new(work.workers)));
-        let handler = post(async move |_: Bytes| {
-            let arrived = Instant::now();
-            seen.most_open_calls.fetch_max(seen.open_calls.fetch_add(1, Relaxed) + 1, Relaxed);
-            let _worker = workers.acquire().await;
-            let duration = work.function.mul_f64(if work.varies { 100f64.powf(fastrand::f64()) / 21.5 } else { 1.0 });
-            pause(duration).await;
-            seen.busy_microseconds.fetch_add(duration.as_micros() as u64, Relaxed);
-            seen.longest_call_milliseconds.fetch_max(arrived.elapsed().as_millis() as u64, Relaxed);
-            seen.open_calls.fetch_sub(1, Relaxed);
-            "{}"
-        });
+        let shared = (counts.clone(), Arc::new(Semaphore::new(work.workers)), work.clone());
+        let handler = post(async move |event: Bytes| handle(&event, &shared.0, &shared.1, &shared.2).await);
         let any_port = ([127, 0, 0, 1], 0).into();
         let function =
             Server::start(any_port, Router::new().route("/", handler).layer(DefaultBodyLimit::disable())).await?;
-        Ok(Self {
-            queue,
-            counts,
-            sqs: Server::start(any_port, broker.router().layer(network)).await?,
-            function,
-            broker,
-        })
+        let tls = if work.https { Some(TlsFront::start(function.address).await?) } else { None };
+        let sqs = Server::start(any_port, broker.router().layer(network)).await?;
+        Ok(Self { broker, queue, counts, tls, work, sqs, function })
     }
 
     pub fn open_tap(&self) {
-        self.counts.backlog.store(BACKLOG, Relaxed);
+        // So deep that every FIFO group has its next ten.
+        self.counts.backlog.store(BACKLOG + 20 * self.work.groups, Relaxed);
         // This one ends a long poll that is already open.
-        self.counts.sent.fetch_add(self.queue.send(Outgoing::new("{}")).is_ok().into(), Relaxed);
+        self.send_one();
+    }
+
+    pub fn send_one(&self) {
+        send(&self.queue, &self.counts, &self.work);
     }
 
     pub fn endpoint(&self) -> String {
@@ -113,17 +131,50 @@ impl Rig {
     }
 
     pub fn queue_url(&self) -> String {
-        format!("{}/000000000000/bench", self.endpoint())
+        format!("{}/000000000000/{}", self.endpoint(), self.queue.arn().rsplit(':').next().unwrap_or_default())
     }
 
     pub fn function_url(&self) -> String {
-        format!("http://{}/", self.function.address)
+        self.tls.as_ref().map_or_else(|| format!("http://{}/", self.function.address), |tls| tls.url.clone())
     }
 
     pub fn sample(&self) -> Sample {
         let deleted = self.counts.sent.load(Relaxed) - self.queue.counts().iter().sum::<u64>();
         Sample { at: Instant::now(), deleted, sqs_calls: self.counts.sqs_calls.load(Relaxed) }
     }
+}
+
+fn send(queue: &MemoryQueue, counts: &Counts, work: &Work) {
+    let (number, mut message) = (counts.sent.load(Relaxed), work.message.clone());
+    if let Some(group) = number.checked_rem(work.groups) {
+        (message.message_group_id, message.message_deduplication_id) =
+            (Some(group.to_string()), Some(number.to_string()));
+    }
+    counts.sent.fetch_add(queue.send(message).is_ok().into(), Relaxed);
+}
+
+async fn handle(event: &[u8], counts: &Counts, workers: &Semaphore, work: &Work) -> String {
+    let arrived = Instant::now();
+    counts.arrival.notify_one();
+    counts.most_open_calls.fetch_max(counts.open_calls.fetch_add(1, Relaxed) + 1, Relaxed);
+    let _worker = workers.acquire().await;
+    let duration = work.function.mul_f64(if work.varies { 100f64.powf(fastrand::f64()) / 21.5 } else { 1.0 });
+    pause(duration).await;
+    counts.busy_microseconds.fetch_add(duration.as_micros() as u64, Relaxed);
+    counts.longest_call_milliseconds.fetch_max(arrived.elapsed().as_millis() as u64, Relaxed);
+    counts.open_calls.fetch_sub(1, Relaxed);
+    if work.fails_half { every_other_record(event).unwrap_or_default() } else { "{}".into() }
+}
+
+fn every_other_record(event: &[u8]) -> serde_json::Result<String> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Record {
+        message_id: String,
+    }
+    let event: std::collections::HashMap<String, Vec<Record>> = serde_json::from_slice(event)?;
+    let failures = event.values().flatten().step_by(2).map(|record| json!({"itemIdentifier": record.message_id}));
+    Ok(json!({"batchItemFailures": failures.collect::<Value>()}).to_string())
 }
 
 /// Even a sleep of zero would wait for the timer's next millisecond.
@@ -136,5 +187,6 @@ async fn pause(duration: Duration) {
 /// JSON with about as many quotes to escape as an ordinary order has.
 pub fn json_body(bytes: usize) -> String {
     let item = r#"{"sku":"A-20417","description":"Blue cotton shirt, size M","quantity":2}"#;
-    format!(r#"{{"items":[{}]}}"#, vec![item; (bytes.saturating_sub(11) / (item.len() + 1)).max(1)].join(","))
+    let items = vec![item; (bytes.saturating_sub(50) / (item.len() + 1)).max(1)].join(",");
+    format!(r#"{{"kind":"order","total":42.5,"items":[{items}]}}"#)
 }

@@ -1,63 +1,139 @@
-//! The bridge and its peers, one after the other, on the same work.
+//! Consumers one after the other on the same work: beside the peers, and on every other path.
 
 use std::time::Duration;
 
-use clap::Parser;
+use anyhow::Result;
+use serde_json::{Value, json};
+use sqs_bridge::queue::Attribute;
+use tokio::time::{Instant, sleep};
 
-use crate::process::Consumer;
-use crate::rig::{Rig, Work};
+use crate::process::{Consumer, Peer};
+use crate::rig::{Rig, Work, json_body};
 
-#[derive(Parser)]
+const CONCURRENCY: usize = 10;
+const WARM_UP: Duration = Duration::from_secs(3);
+const MEASURED: Duration = Duration::from_secs(6);
+const HEADER: &str =
+    "work                           consumer     messages/s  messages/CPU-s  SQS calls/message  peak MiB";
+
+#[derive(clap::Args, Default)]
 pub struct Args {
-    /// The time that SQS adds to each call
-    #[arg(long, default_value = "20ms", value_parser = humantime::parse_duration)]
-    round_trip: Duration,
-    /// The time that the function takes
-    #[arg(long, default_value = "20ms", value_parser = humantime::parse_duration)]
-    function: Duration,
-    #[arg(long, default_value_t = 10)]
-    concurrency: usize,
-    /// One row for each
-    #[arg(long, default_values_t = [10, 1], value_delimiter = ',')]
-    batch_sizes: Vec<usize>,
-    #[arg(long, default_value_t = 1024)]
-    body_bytes: usize,
-    /// How long each measurement takes, after a second's warm-up
-    #[arg(long, default_value = "10s", value_parser = humantime::parse_duration)]
-    duration: Duration,
+    /// Only the rows whose name has this text
+    #[arg(default_value = "")]
+    only: String,
 }
 
-pub async fn run(args: &Args) -> anyhow::Result<()> {
-    println!("consumer    batch  messages/s   limit  messages/CPU-s  SQS calls/message  peak MiB");
-    for &batch_size in &args.batch_sizes {
-        for name in ["sqs-bridge", "plain loop"] {
-            let Args { round_trip, function, concurrency, body_bytes, .. } = *args;
-            let rig = Rig::start(Work { round_trip, function, body_bytes, ..Work::default() }).await?;
-            rig.open_tap();
-            let consumer = match name {
-                "sqs-bridge" => {
-                    let window = if batch_size > 10 { "1s" } else { "0s" };
-                    let spec = serde_json::json!({"batchSize": batch_size, "batchingWindow": window, "limits": {"concurrency": concurrency}});
-                    Consumer::bridge(&rig, spec).await?
-                }
-                _ if batch_size > 10 => continue,
-                _ => Consumer::plain_loop(&rig, batch_size, concurrency)?,
-            };
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            let (before, cpu_before) = (rig.sample(), consumer.cpu_seconds()?);
-            tokio::time::sleep(args.duration).await;
-            let (after, cpu_after) = (rig.sample(), consumer.cpu_seconds()?);
-
-            let deleted = (after.deleted - before.deleted) as f64;
-            println!(
-                "{name:<11} {batch_size:>5} {:>11.0} {:>7.0} {:>15.0} {:>18.2} {:>9.1}",
-                deleted / (after.at - before.at).as_secs_f64(),
-                (concurrency * batch_size) as f64 / function.as_secs_f64(),
-                deleted / (cpu_after - cpu_before),
-                (after.sqs_calls - before.sqs_calls) as f64 / deleted,
-                consumer.peak_mib()?,
-            );
+pub async fn beside_peers(args: &Args) -> Result<()> {
+    println!("{HEADER}");
+    let rows = [
+        ("20 ms, batch 10", Work::default(), 10),
+        ("20 ms, batch 1", Work::default(), 1),
+        ("flat out, batch 10", Work::flat_out(json_body(1024)), 10),
+        ("flat out, batch 1", Work::flat_out(json_body(1024)), 1),
+        ("flat out, 200 KB", Work::flat_out(json_body(200 << 10)), 10),
+    ];
+    for (name, work, batch_size) in rows.into_iter().filter(|(name, ..)| name.contains(&args.only)) {
+        for peer in Peer::ALL {
+            let rig = Rig::start(work.clone()).await?;
+            measure(name, peer, &rig, &peer.start(&rig, batch_size, CONCURRENCY).await?, WARM_UP).await?;
         }
+    }
+    Ok(())
+}
+
+pub async fn other_paths(args: &Args) -> Result<()> {
+    println!("{HEADER}");
+    let fifo = Work { groups: 1000, ..Work::default() };
+    let slow_fifo = Work { function: Duration::from_millis(400), ..fifo.clone() };
+    let mut rows = vec![
+        ("FIFO, 20 ms".into(), fifo, json!({})),
+        ("FIFO, 400 ms, batch 1, no cap".into(), slow_fifo, json!({"batchSize": 1, "limits": null})),
+        ("five filters, 20 ms".into(), Work::default(), five_filters()),
+    ];
+    for kb in [1, 10] {
+        rows.extend(paths(kb << 10).map(|(name, work, spec)| (format!("{name}, {kb} KB"), work, spec)));
+    }
+    for (name, work, mut spec) in rows.into_iter().filter(|(name, ..)| name.contains(&args.only)) {
+        let warm_up = WARM_UP.max(work.function * 40);
+        spec["limits"] = spec.get("limits").cloned().unwrap_or(json!({"concurrency": CONCURRENCY}));
+        let rig = Rig::start(work).await?;
+        measure(&name, Peer::Bridge, &rig, &Consumer::bridge(&rig, spec).await?, warm_up).await?;
+    }
+    Ok(())
+}
+
+fn paths(bytes: usize) -> [(&'static str, Work, Value); 10] {
+    let plain = || Work::flat_out(json_body(bytes));
+    let repeated = |text: &str| Work::flat_out(text.repeat(bytes / text.len()));
+    let mut with_attributes = plain();
+    with_attributes.message.message_attributes =
+        (0..10).map(|n| (format!("name{n}"), Attribute::string("value".repeat(6)))).collect();
+    let envelope = json!({"Type": "Notification", "MessageId": "1", "TopicArn": "arn:aws:sns:us-east-1:1:t", "Message": json_body(bytes), "Timestamp": "t", "UnsubscribeURL": "u"});
+    [
+        ("plain", plain(), json!({})),
+        ("non-ASCII", repeated("注文 café 🚀 "), json!({})),
+        ("all escapes", repeated("\"\\\n\t"), json!({})),
+        ("ten attributes", with_attributes, json!({})),
+        ("five filters", plain(), five_filters()),
+        ("window of 10,000", plain(), json!({"batchSize": 10_000, "batchingWindow": "1s"})),
+        ("SNS", Work::flat_out(envelope.to_string()), json!({"unwrapSns": true})),
+        ("Message format", plain(), json!({"target": {"format": "Message"}})),
+        ("HTTPS", Work { https: true, ..plain() }, json!({})),
+        ("half failing", Work { fails_half: true, ..plain() }, json!({})),
+    ]
+}
+
+/// Only the last one matches, so all are tried and every message is delivered.
+fn five_filters() -> Value {
+    let patterns = [
+        json!({"body": {"kind": ["refund"]}}),
+        json!({"body": {"total": [{"numeric": [">", 1000]}]}}),
+        json!({"body": {"customer": {"tier": [{"exists": true}]}}}),
+        json!({"messageAttributes": {"priority": {"stringValue": ["high"]}}}),
+        json!({"body": {"kind": [{"prefix": "ord"}]}}),
+    ];
+    json!({"filters": patterns.map(|pattern| json!({"pattern": pattern.to_string()}))})
+}
+
+async fn measure(name: &str, peer: Peer, rig: &Rig, consumer: &Consumer, warm_up: Duration) -> Result<()> {
+    rig.open_tap();
+    sleep(warm_up).await;
+    let (before, cpu_before) = (rig.sample(), consumer.cpu_seconds()?);
+    sleep(MEASURED).await;
+    let (after, cpu_after) = (rig.sample(), consumer.cpu_seconds()?);
+    let deleted = (after.deleted - before.deleted) as f64;
+    println!(
+        "{name:<30} {:<12} {:>10.0} {:>15.0} {:>18.2} {:>9.1}",
+        peer.name(),
+        deleted / (after.at - before.at).as_secs_f64(),
+        deleted / (cpu_after - cpu_before),
+        (after.sqs_calls - before.sqs_calls) as f64 / deleted,
+        consumer.peak_mib()?,
+    );
+    Ok(())
+}
+
+pub async fn lone_message() -> Result<()> {
+    const SAMPLES: usize = 1000;
+    for peer in Peer::ALL {
+        let rig = Rig::start(Work::flat_out(json_body(1024))).await?;
+        let _consumer = peer.start(&rig, 10, CONCURRENCY).await?;
+        sleep(WARM_UP).await;
+        let mut times = Vec::new();
+        for _ in 0..SAMPLES {
+            let sent = Instant::now();
+            rig.send_one();
+            rig.counts.arrival.notified().await;
+            times.push(sent.elapsed());
+            sleep(Duration::from_millis(10)).await;
+        }
+        times.sort();
+        println!(
+            "a lone message, {}: median {:.2?}, p99 {:.2?}",
+            peer.name(),
+            times[SAMPLES / 2],
+            times[SAMPLES * 99 / 100]
+        );
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-"""A durable Lambda handler. A step that has finished never runs again, and the wait holds no worker."""
+"""A durable Lambda handler. A replay passes over the steps that are stored, and the wait holds no worker."""
 
 import json
 from typing import Any

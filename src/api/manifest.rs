@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::Resource;
 use serde_json::Value;
 
+use super::names::MAX_LABEL_VALUE;
 use super::settings::object_name;
 use super::{QueueBinding, Settings, documents};
 
@@ -18,9 +19,37 @@ pub struct Binding {
     pub settings: Settings,
 }
 
+impl Binding {
+    pub fn is_chosen_by(&self, namespace: Option<&str>, name: Option<&str>) -> bool {
+        namespace.is_none_or(|namespace| namespace == self.namespace) && name.is_none_or(|name| name == self.name)
+    }
+}
+
 /// Reads a file, or standard input for `-`.
 pub fn read(path: &Path) -> Result<Vec<Binding>> {
-    documents::read(path).and_then(|documents| bindings(&documents)).with_context(|| path.display().to_string())
+    read_all(&[path])
+}
+
+pub fn read_all(paths: &[impl AsRef<Path>]) -> Result<Vec<Binding>> {
+    let name = |path: &_| AsRef::<Path>::as_ref(path).display().to_string();
+    let mut all = Vec::new();
+    for path in paths {
+        all.extend(
+            documents::read(path.as_ref()).and_then(|documents| bindings(&documents)).with_context(|| name(path))?,
+        );
+    }
+    ensure!(
+        !all.is_empty(),
+        "{}: holds no object of kind QueueBinding",
+        paths.iter().map(name).collect::<Vec<_>>().join(", ")
+    );
+    Ok(all)
+}
+
+pub fn check_namespace(name: &str) -> Result<()> {
+    let is_label = object_name("", name).is_ok() && !name.contains('.') && name.len() <= MAX_LABEL_VALUE;
+    ensure!(is_label, "{name:?} is not a namespace's name; use up to 63 lower-case letters, digits and hyphens");
+    Ok(())
 }
 
 /// Objects of other kinds are passed over, so that one file can hold a whole application.
@@ -33,7 +62,6 @@ pub fn bindings(documents: &[Value]) -> Result<Vec<Binding>> {
         ensure!(is_new, "QueueBinding {} appears twice; rename or remove one", name.escape_debug());
         bindings.push(binding);
     }
-    ensure!(!bindings.is_empty(), "holds no object of kind QueueBinding");
     Ok(bindings)
 }
 
@@ -65,9 +93,7 @@ fn binding(name: &str, object: &Value) -> Result<Binding> {
         bail!("{}: unknown field; check its spelling and indentation", path.escape_debug());
     }
     let binding: QueueBinding = parsed.map_err(|error| anyhow!("{}: {}", error.path(), error.inner()))?;
-    Ok(Binding {
-        namespace: binding.metadata.namespace.unwrap_or_else(|| "default".into()),
-        name: name.into(),
-        settings: Settings::check(&binding.spec)?,
-    })
+    let namespace = binding.metadata.namespace.filter(|namespace| !namespace.is_empty()).unwrap_or("default".into());
+    check_namespace(&namespace).context("metadata.namespace")?;
+    Ok(Binding { namespace, name: name.into(), settings: Settings::check(&binding.spec)? })
 }

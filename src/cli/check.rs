@@ -15,7 +15,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let bindings = args.files.iter().map(|file| manifest::read(file)).collect::<Result<Vec<_>, _>>()?.concat();
+    let bindings = manifest::read_all(&args.files)?;
     let mut readers = HashMap::<_, Vec<&Binding>>::new();
     bindings.iter().for_each(|binding| readers.entry(binding.settings.queue.arn()).or_default().push(binding));
     for binding in bindings.iter().filter(|binding| !binding.settings.filters.is_empty()) {

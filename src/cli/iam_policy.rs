@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 
 use super::print;
 use crate::api::manifest::{self, Binding};
+use crate::api::spec::QueueRef;
 use crate::queue::Operation::{self, ChangeVisibility, Delete, Describe, Receive, Send};
+use crate::queue::QueueAddress;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,17 +19,24 @@ pub struct Args {
     file: PathBuf,
     /// Only this binding [default: one policy for all in the file]
     name: Option<String>,
+    /// Only bindings of this namespace
+    #[arg(short, long)]
+    namespace: Option<String>,
     /// The target of a queue's redrive policy, which a manifest does not show; may be repeated
-    #[arg(long = "dead-letter-queue", value_name = "ARN")]
+    #[arg(long = "dead-letter-queue", value_parser = queue_arn, value_name = "URL|ARN")]
     dead_letter_queues: Vec<String>,
     /// Your own KMS key that encrypts a queue; may be repeated
-    #[arg(long = "kms-key", value_name = "ARN")]
+    #[arg(long = "kms-key", value_parser = key_arn, value_name = "ARN")]
     kms_keys: Vec<String>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let mut bindings = manifest::read(&args.file)?;
-    bindings.retain(|binding| args.name.as_ref().is_none_or(|name| *name == binding.name));
+    bindings.retain(|binding| binding.is_chosen_by(args.namespace.as_deref(), args.name.as_deref()));
+    ensure!(
+        args.name.is_none() || bindings.len() < 2,
+        "several namespaces have a binding of that name; choose one with -n"
+    );
     ensure!(!bindings.is_empty(), "{} holds no such binding; check its name", args.file.display());
 
     let named_queue = |binding: &Binding| Some(binding.settings.failures.dead_letter_queue.as_ref()?.arn());
@@ -47,6 +56,15 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     ];
     let statements: Value = statements.into_iter().flatten().collect();
     print(&format!("{:#}\n", json!({"Version": "2012-10-17", "Statement": statements})))
+}
+
+fn queue_arn(text: &str) -> Result<String, String> {
+    QueueAddress::parse(&QueueRef::of(text)).map(|queue| queue.arn()).map_err(|invalid| invalid.problem)
+}
+
+fn key_arn(text: &str) -> Result<String, &'static str> {
+    let is_key = text.starts_with("arn:") && text.contains(":key/");
+    is_key.then(|| text.into()).ok_or("IAM needs the key's ARN, as `aws kms describe-key` prints it")
 }
 
 fn sqs(operations: &[Operation]) -> Value {

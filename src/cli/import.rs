@@ -2,12 +2,11 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 
 use super::print;
 use super::terminal::printable;
-use crate::api::documents;
-use crate::api::settings::object_name;
+use crate::api::{documents, manifest};
 use crate::import::{self, Functions, Verdict};
 
 const LINE_WIDTH: usize = 500;
@@ -26,9 +25,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    if let Some(namespace) = &args.namespace {
-        object_name("", namespace).map_err(|invalid| anyhow!("--namespace {}", invalid.problem))?;
-    }
+    args.namespace.as_deref().map(manifest::check_namespace).transpose().context("--namespace")?;
     let read_functions = |file: &PathBuf| {
         documents::read(file)
             .and_then(|documents| Functions::of(&documents))

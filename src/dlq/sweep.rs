@@ -49,6 +49,8 @@ pub struct Sweep<Q> {
     pub limit: Option<usize>,
     /// The most letters to choose in a second.
     pub rate: Option<usize>,
+    /// For letters whose destination does not exist.
+    pub fallback: Option<QueueAddress>,
 }
 
 enum Done {
@@ -114,7 +116,9 @@ impl<Q: Queue> Sweep<Q> {
                     let messages = state.received(asked, result, open.is_empty());
                     let moves = state.sort(messages, &mut decide, self.is_fifo, Instant::now());
                     if !moves.is_empty() {
-                        open.push(transfer::run(&self.queue, moves).map(Done::Transferred).boxed());
+                        open.push(
+                            transfer::run(&self.queue, moves, self.fallback.as_ref()).map(Done::Transferred).boxed(),
+                        );
                     }
                 }
                 Done::Transferred(transfer) => state.transferred(transfer, self.is_fifo, Instant::now()),
@@ -227,6 +231,7 @@ impl State {
         self.last_progress = now;
         transfer.sent.into_iter().for_each(|destination| *self.tally.moved.entry(destination).or_default() += 1);
         transfer.unsent.iter().for_each(|letter| self.leave(letter, Stay::SendFailed, is_fifo, now));
+        transfer.homeless.iter().for_each(|letter| self.leave(letter, Stay::NoDestination, is_fifo, now));
         transfer.undeleted.iter().for_each(|letter| self.kept.add(letter, now));
         self.tally.undeleted += transfer.undeleted.len();
         self.tally.problem = self.tally.problem.take().or(transfer.problem);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::api::{Problem, failure};
+use crate::api::{Problem, Reason, failure};
 use crate::queue::{
     CALL_DEADLINE, EntryResult, MAX_WAIT, Message, Operation, Outgoing, Queue, QueueAddress, QueueError, within,
 };
@@ -36,19 +36,38 @@ pub struct Transfer {
     pub unsent: Vec<Message>,
     /// Sent, but still in the dead-letter queue too.
     pub undeleted: Vec<Message>,
+    /// Those with nowhere to go.
+    pub homeless: Vec<Message>,
     pub problem: Option<Problem>,
 }
 
-pub async fn run<Q: Queue>(queue: &Q, mut letters: Vec<(Message, QueueAddress)>) -> Transfer {
+/// `fallback` takes the letters whose destination does not exist.
+pub async fn run<Q: Queue>(
+    queue: &Q,
+    mut letters: Vec<(Message, QueueAddress)>,
+    fallback: Option<&QueueAddress>,
+) -> Transfer {
     let mut transfer = Transfer::default();
     let (mut sent, mut stuck_groups) = (Vec::new(), HashSet::new());
     while let Some((_, destination)) = letters.first().cloned().filter(|_| transfer.problem.is_none()) {
         let (batch, copies) = next_send(&mut letters, &destination);
         let send = || async { queue.sibling(&destination)?.send_batch(copies.clone()).await };
-        let results = persist(Operation::Send, send).await.unwrap_or_else(|problem| {
-            transfer.problem = Some(Problem::new(problem.reason, format!("queue {}: {problem}", destination.name)));
-            Vec::new()
-        });
+        let results = match persist(Operation::Send, send).await {
+            Ok(results) => results,
+            Err(problem) if problem.reason == Reason::QueueNotFound && fallback != Some(&destination) => {
+                let others = letters.extract_if(.., |(_, to)| *to == destination).map(|(letter, _)| letter);
+                let homeless: Vec<_> = batch.into_iter().chain(others).collect();
+                match fallback {
+                    Some(fallback) => letters.extend(homeless.into_iter().map(|letter| (letter, fallback.clone()))),
+                    None => transfer.homeless.extend(homeless),
+                }
+                continue;
+            }
+            Err(problem) => {
+                transfer.problem = Some(Problem::new(problem.reason, format!("queue {}: {problem}", destination.name)));
+                Vec::new()
+            }
+        };
         for (position, letter) in batch.into_iter().enumerate() {
             if results.get(position) == Some(&EntryResult::Done) {
                 transfer.sent.push(destination.name.clone());

@@ -8,9 +8,11 @@ mod wildcard;
 
 use std::borrow::Cow;
 use std::cell::LazyCell;
+use std::collections::BTreeMap;
 
 use serde::de::IgnoredAny;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use self::pattern::Field;
 pub use self::pattern::{Pattern, PatternError};
@@ -30,7 +32,12 @@ const RECORD_FIELDS: [&str; 10] = [
 
 /// A pattern for an SQS record.
 #[derive(Clone, Debug)]
-pub struct Filter(Pattern);
+pub struct Filter {
+    pattern: Pattern,
+    /// The fields of a record, and of its body, that the pattern looks at.
+    record_fields: Vec<String>,
+    body_fields: Vec<String>,
+}
 
 impl Filter {
     /// Lambda accepts a pattern on a field that no record has, and then deletes every message.
@@ -40,19 +47,41 @@ impl Filter {
             let cause = r#"no record has this field, so every message would be deleted; put it inside {"body": {...}}"#;
             return Err(PatternError::at(name, cause));
         }
-        Ok(Self(pattern))
+        let owned = |names: Vec<&str>| names.into_iter().map(String::from).collect();
+        Ok(Self {
+            record_fields: owned(pattern.top_level_names()),
+            body_fields: owned(pattern.names_inside("body")),
+            pattern,
+        })
     }
 }
 
-/// Whether a message is to be delivered. `metadata` gives its record without the body. Each part
-/// is decoded only if a filter looks at it, and then once.
-pub fn passes<'a>(filters: &[Filter], body: impl FnOnce() -> Cow<'a, str>, metadata: impl FnOnce() -> Value) -> bool {
-    let (body, metadata) = (LazyCell::new(|| Body::of(&body())), LazyCell::new(metadata));
+/// Whether a message is to be delivered. `metadata` gives the JSON of its record without the body.
+/// Each part is decoded only if a filter looks at it, and then once.
+pub fn passes<'a>(filters: &[Filter], body: impl FnOnce() -> Cow<'a, str>, metadata: impl FnOnce() -> String) -> bool {
+    let body = LazyCell::new(|| Body::of(&body(), |name| filters.iter().any(|each| has(&each.body_fields, name))));
+    let metadata =
+        LazyCell::new(|| excerpt(&metadata(), |name| filters.iter().any(|each| has(&each.record_fields, name))));
     let judge = |name: &str, field: &Field| match name {
         "body" => body.matches(field),
-        _ => field.matches(metadata.get(name)),
+        _ => metadata.as_ref().is_none_or(|metadata| field.matches(metadata.get(name))),
     };
-    filters.is_empty() || filters.iter().any(|Filter(pattern)| pattern.holds(&judge))
+    filters.is_empty() || filters.iter().any(|filter| filter.pattern.holds(&judge))
+}
+
+/// The key `a.b` is part of the field `a`.
+fn has(fields: &[String], key: &str) -> bool {
+    fields.iter().any(|field| key.split('.').next() == Some(field))
+}
+
+/// The wanted keys of a JSON object. Passing over the others costs far less than building them.
+fn excerpt(json: &str, is_wanted: impl Fn(&str) -> bool) -> Option<Value> {
+    let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json).ok()?;
+    fields
+        .into_iter()
+        .filter(|(key, _)| is_wanted(key))
+        .map(|(key, raw)| Some((key, raw.get().parse::<Value>().ok()?)))
+        .collect()
 }
 
 /// A pattern with fields applies to a JSON body only, and a list of values to a plain one only.
@@ -69,8 +98,8 @@ enum Body {
 }
 
 impl Body {
-    fn of(text: &str) -> Self {
-        match serde_json::from_str(text) {
+    fn of(text: &str, is_wanted: impl Fn(&str) -> bool) -> Self {
+        match excerpt(text, is_wanted).map_or_else(|| serde_json::from_str(text), Ok) {
             Ok(object @ Value::Object(_)) => Self::Object(object),
             Ok(parsed @ Value::Array(_)) => Self::Array { parsed, text: text.into() },
             Err(_) if serde_json::from_str::<IgnoredAny>(text).is_ok() => Self::Unreadable,
@@ -108,10 +137,12 @@ mod tests {
             (r#"{"$or": [{"body": ["x"]}, {"body": {"a": [1]}}]}"#, r#"{"a": 1}"#, true),
             (r#"{"messageAttributes": {"kind": {"stringValue": ["order"]}}}"#, "plain", true),
             (r#"{"messageAttributes": {"kind": {"stringValue": ["order"]}}, "body": ["x"]}"#, "y", false),
-            (r#"{"body": {"a": [1]}}"#, &too_deep, true),
-            (r#"{"body": {"a": [1]}}"#, r#"{"a": 1, "b": 1e999}"#, true),
+            (r#"{"body": {"b": [1]}}"#, &too_deep, true),
+            (r#"{"body": {"a": {"b": [1]}}}"#, r#"{"a.b": 1, "c": 2}"#, true),
+            (r#"{"body": {"$or": [{"a": [2]}, {"c": [2]}]}}"#, r#"{"a": 1, "c": 2}"#, true),
+            (r#"{"body": {"b": [1]}}"#, r#"{"a": 1, "b": 1e999}"#, true),
         ] {
-            let metadata = || json!({"messageAttributes": {"kind": {"stringValue": "order"}}});
+            let metadata = || json!({"messageAttributes": {"kind": {"stringValue": "order"}}}).to_string();
             assert_eq!(
                 passes(&[Filter::parse(pattern).unwrap()], || body.into(), metadata),
                 expected,

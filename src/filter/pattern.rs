@@ -116,6 +116,11 @@ impl Pattern {
             && self.alternatives.iter().all(|branches| branches.iter().any(|branch| branch.holds(judge)))
     }
 
+    pub(super) fn names_inside(&self, field: &str) -> Vec<&str> {
+        let in_branches = self.alternatives.iter().flatten().flat_map(|branch| branch.names_inside(field));
+        self.fields.get(field).into_iter().flat_map(|field| field.inside.top_level_names()).chain(in_branches).collect()
+    }
+
     pub(super) fn top_level_names(&self) -> Vec<&str> {
         let in_branches = self.alternatives.iter().flatten().flat_map(Self::top_level_names);
         self.fields.keys().map(String::as_str).chain(in_branches).collect()

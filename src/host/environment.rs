@@ -29,8 +29,13 @@ impl Environment {
             ("AWS_DEFAULT_REGION", region.clone()),
             ("LAMBDA_TASK_ROOT", std::env::current_dir()?.to_string_lossy().into()),
         ];
+        // What the handler says to its host must not go through a proxy.
+        let bypass = own("no_proxy")
+            .or_else(|| own("NO_PROXY"))
+            .map_or("127.0.0.1".into(), |hosts| if hosts == "*" { hosts } else { hosts + ",127.0.0.1" });
+        let forced = ["no_proxy", "NO_PROXY"].map(|name| (name, bypass.clone()));
         Ok(Self {
-            variables: defaults.into_iter().filter(|(name, _)| own(name).is_none()).collect(),
+            variables: defaults.into_iter().filter(|(name, _)| own(name).is_none()).chain(forced).collect(),
             function_arn: format!("arn:aws:lambda:{region}:000000000000:function:{function_name}"),
             function_name,
         })

@@ -17,6 +17,7 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
 use super::LONGEST_CALL;
@@ -29,7 +30,9 @@ const READ_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Front {
     pub pool: Arc<Pool>,
-    pub durable: Option<Durable>,
+    pub durable: Option<Arc<Durable>>,
+    /// The open calls, and the executions that outlive theirs.
+    pub tasks: TaskTracker,
     pub metrics: HostMetrics,
     pub stop: CancellationToken,
 }
@@ -90,7 +93,7 @@ impl Front {
         }
         Ok(match (invocation(headers, payload), &self.durable) {
             (None, _) => Answer::Unavailable("the call's deadline has already passed; check the nodes' clocks"),
-            (Some(invocation), Some(durable)) => durable.execute(invocation, seat).await,
+            (Some(invocation), Some(durable)) => durable.execute(invocation, seat, &self.tasks).await,
             (Some(invocation), None) => seat.invoke(invocation).await,
         })
     }
@@ -98,12 +101,17 @@ impl Front {
 
 async fn invoke(State(front): State<Arc<Front>>, headers: HeaderMap, body: Body) -> Response {
     let json = (CONTENT_TYPE.as_str(), "application/json");
-    let (result, mut response) = match front.answer(&headers, body).await {
+    let (result, mut response) = match front.tasks.track_future(front.answer(&headers, body)).await {
         Ok(Answer::Result(body)) => ("ok", ([json], body).into_response()),
         Ok(Answer::Error(body)) => ("failed", ([json, ("x-amz-function-error", "Unhandled")], body).into_response()),
-        Ok(Answer::Busy) => {
-            ("refused", refuse(StatusCode::TOO_MANY_REQUESTS, "TooManyRequestsException", "all workers are busy"))
-        }
+        Ok(Answer::Busy) => (
+            "refused",
+            refuse(
+                StatusCode::TOO_MANY_REQUESTS,
+                "TooManyRequestsException",
+                "all workers are busy, or there is no room for the execution",
+            ),
+        ),
         Ok(Answer::Unavailable(why)) => ("refused", refuse(StatusCode::SERVICE_UNAVAILABLE, "ServiceException", why)),
         Err(response) => ("failed", response),
     };

@@ -30,6 +30,10 @@ pub enum Answer {
 }
 
 impl Answer {
+    pub fn too_large() -> Self {
+        Self::error("Function.ResponseSizeTooLarge", "the result is over 6 MiB; return less")
+    }
+
     pub fn error(kind: &str, message: &str) -> Self {
         Self::Error(json!({"errorType": kind, "errorMessage": message}).to_string().into())
     }

@@ -21,8 +21,9 @@ use std::time::Duration;
 
 use axum::serve::Listener;
 use futures::future::try_join_all;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::info;
 
 use self::durable::Durable;
@@ -40,6 +41,9 @@ pub const LONGEST_CALL: Duration = Duration::from_hours(12);
 /// Calls still arrive for a moment after SIGTERM. Refusing them is safe; closing on them fails their batch.
 const LAME_DUCK: Duration = Duration::from_secs(2);
 
+/// How long the last replies have to go out.
+const LAST_REPLIES: Duration = Duration::from_secs(5);
+
 pub struct Options {
     pub address: SocketAddr,
     pub workers: usize,
@@ -52,29 +56,34 @@ pub struct Options {
 
 /// Runs until `stop` is cancelled and the open calls have ended.
 pub async fn run(options: Options, stop: CancellationToken) -> anyhow::Result<()> {
+    processes::allow_many_connections();
     let registry = Metrics::new()?;
     let metrics = HostMetrics::new(&registry)?;
     let (pool, processes) = (Arc::new(Pool::default()), Processes::adopt()?);
     let mut environment = Environment::of_this_process()?;
     let durable = match options.store {
         Some(store) => {
-            Some(Durable::start(store, &mut environment, pool.clone(), metrics.clone(), stop.clone()).await?)
+            Some(Durable::start(store, &mut environment, pool.clone(), metrics.clone(), stop.clone()).await?.into())
         }
         None => None,
     };
     let listener = admin::listen(options.address).await?;
     info!("taking calls at http://{}/", listener.local_addr()?);
 
-    let drained = CancellationToken::new();
-    let front = Front { pool: pool.clone(), durable, metrics: metrics.clone(), stop: stop.clone() };
+    let (drained, tasks) = (CancellationToken::new(), TaskTracker::new());
+    let front =
+        Front { pool: pool.clone(), durable, tasks: tasks.clone(), metrics: metrics.clone(), stop: stop.clone() };
+    let server =
+        axum::serve(listener, front.router(registry)).with_graceful_shutdown(drained.clone().cancelled_owned());
+    let server = AbortOnDropHandle::new(tokio::spawn(server.into_future()));
     let serving = async {
-        let closing = async move {
-            stop.cancelled().await;
-            info!("draining");
-            sleep(LAME_DUCK).await;
-        };
-        axum::serve(listener, front.router(registry)).with_graceful_shutdown(closing).await?;
+        stop.cancelled().await;
+        info!("draining");
+        sleep(LAME_DUCK).await;
+        tasks.close();
+        tasks.wait().await;
         drained.cancel();
+        drop(timeout(LAST_REPLIES, server).await);
         Ok(())
     };
     let worker = Worker { command: options.command, timeout: options.timeout, environment, processes, pool, metrics };

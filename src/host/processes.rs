@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
+use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, getrlimit, kill_process_group, setrlimit, wait};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -47,6 +47,13 @@ impl Processes {
         watchers.insert(leader, watcher);
         Ok(Group { leader, exit })
     }
+}
+
+/// Each waiting execution holds one, and the usual soft limit is 1,024.
+pub fn allow_many_connections() {
+    let limit = getrlimit(Resource::Nofile);
+    let enough = limit.maximum.unwrap_or(u64::MAX).min(65_536);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.current.map(|current| current.max(enough)), ..limit }).ok();
 }
 
 /// A process and its children. Dropping it kills them all.

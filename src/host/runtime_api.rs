@@ -50,9 +50,7 @@ async fn answer(State(requests): Requests, Path(request_id): Path<String>, body:
         }
         Ok(body) if is_error => Answer::Error(body.to_bytes()),
         Ok(body) => Answer::Result(body.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => {
-            Answer::error("Function.ResponseSizeTooLarge", "the result is over 6 MiB; return less")
-        }
+        Err(error) if error.is::<LengthLimitError>() => Answer::too_large(),
         Err(_) => Answer::error("Runtime.TruncatedResponse", "the result was cut short"),
     };
     requests.send(Request::Answer { request_id, answer }).await.map_or(StatusCode::FORBIDDEN, |()| StatusCode::ACCEPTED)

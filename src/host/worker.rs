@@ -44,6 +44,8 @@ enum Death {
     Exited(ExitStatus),
     #[error("the handler ran out of time; raise --timeout, or the caller's deadline")]
     TimedOut,
+    #[error("the handler did not ask for an event within 2 min; check that the command runs a Lambda runtime client")]
+    NeverStarted,
 }
 
 struct Process {
@@ -59,12 +61,11 @@ struct Process {
 impl Worker {
     /// Fails only if the command cannot be run at all.
     pub async fn keep_running(&self, drained: &CancellationToken) -> anyhow::Result<()> {
-        let mut pause = FIRST_PAUSE;
-        while !drained.is_cancelled() {
-            let mut process = self.spawn().await?;
+        let (mut process, mut pause) = (self.spawn().await?, FIRST_PAUSE);
+        loop {
             let Some(Err(death)) = drained.run_until_cancelled(self.serve(&mut process)).await else {
                 process.group.terminate().await;
-                break;
+                return Ok(());
             };
             let (cause, longest) = match death {
                 _ if !process.has_started => ("start", LONGEST_PAUSE_TO_START),
@@ -75,9 +76,20 @@ impl Worker {
             self.metrics.restarts.with_label_values(&[cause]).inc();
             pause = if process.has_answered { FIRST_PAUSE } else { (pause * 2).min(longest) };
             drop(process);
-            drained.run_until_cancelled(sleep(pause)).await;
+            let Some(next) = drained.run_until_cancelled(self.spawn_after(pause)).await else { return Ok(()) };
+            process = next;
         }
-        Ok(())
+    }
+
+    async fn spawn_after(&self, mut pause: Duration) -> Process {
+        loop {
+            sleep(pause).await;
+            match self.spawn().await {
+                Ok(process) => return process,
+                Err(error) => warn!("cannot replace a worker yet: {error:#}"),
+            }
+            pause = LONGEST_PAUSE_TO_START;
+        }
     }
 
     async fn spawn(&self) -> anyhow::Result<Process> {
@@ -94,7 +106,9 @@ impl Worker {
     }
 
     async fn serve(&self, process: &mut Process) -> Result<Infallible, Death> {
-        process.next = Some(process.ready(Instant::now() + TIME_TO_START).await?);
+        let ready = process.ready(Instant::now() + TIME_TO_START).await;
+        process.next =
+            Some(ready.map_err(|death| if matches!(death, Death::TimedOut) { Death::NeverStarted } else { death })?);
         process.has_started = true;
         let _started = Raised::new(&self.metrics.workers);
         loop {

@@ -5,9 +5,8 @@ mod names;
 
 use std::collections::{BTreeMap, HashMap};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use kube::Resource;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::mapping::Mapping;
@@ -34,13 +33,17 @@ impl Functions {
             let seconds = function["DurableConfig"]["ExecutionTimeout"].as_u64().or(function["Timeout"].as_u64())?;
             Some((function["FunctionArn"].as_str()?.to_owned(), seconds))
         };
-        let timeouts: Option<_> = entries(documents, "Functions").into_iter().map(timeout).collect();
-        timeouts.map(Self).ok_or_else(|| anyhow::anyhow!("is not the output of `aws lambda list-functions`"))
+        let timeouts: Option<_> = export(documents, "Functions")?.into_iter().map(timeout).collect();
+        timeouts.map(Self).context("is not the output of `aws lambda list-functions`")
     }
 
     /// An alias or version that is not listed has the timeout of its function.
     fn timeout(&self, arn: &str) -> Option<u64> {
-        self.0.get(arn).or_else(|| self.0.get(arn.rsplit_once(':')?.0)).copied()
+        let by_name = |name| {
+            self.0.iter().filter(|(listed, _)| names::function(listed) == name).map(|(_, seconds)| seconds).max()
+        };
+        let find = |function| self.0.get(function).or_else(|| by_name(function));
+        find(arn).or_else(|| find(arn.rsplit_once(':')?.0)).copied()
     }
 }
 
@@ -51,7 +54,7 @@ pub fn convert(
     namespace: Option<&str>,
 ) -> Result<Vec<(String, Verdict)>> {
     let (mut verdicts, mut mappings) = (Vec::new(), BTreeMap::new());
-    for entry in entries(documents, "EventSourceMappings") {
+    for entry in export(documents, "EventSourceMappings")? {
         let [source, function] = ["EventSourceArn", "FunctionArn"].map(|key| entry[key].as_str().unwrap_or_default());
         ensure!(
             !source.is_empty() || !function.is_empty(),
@@ -59,7 +62,7 @@ pub fn convert(
         );
         let subject =
             format!("the mapping {} of {}", entry["UUID"].as_str().unwrap_or(source), names::function(function));
-        match Mapping::deserialize(entry) {
+        match serde_path_to_error::deserialize::<_, Mapping>(entry) {
             _ if source.split(':').nth(2) != Some("sqs") => verdicts.push((subject, Verdict::OtherSource)),
             // Lambda allows one mapping for a queue and a function, so a second is the same one again.
             Ok(mapping) => {
@@ -86,6 +89,16 @@ pub fn convert(
             .push((name.into(), convert().unwrap_or_else(|error| Verdict::Refused(error.root_cause().to_string()))));
     }
     Ok(verdicts)
+}
+
+fn export<'a>(documents: &'a [Value], key: &str) -> Result<Vec<&'a Value>> {
+    let last =
+        documents.iter().rfind(|document| !document.is_null()).context("is empty; see whether the export failed")?;
+    ensure!(
+        last["NextToken"].is_null() && last["NextMarker"].is_null(),
+        "is one page of several; export again without --max-items or --no-paginate"
+    );
+    Ok(entries(documents, key))
 }
 
 /// The CLI prints one object, a list under `key`, or with `--query` or `yaml-stream` a list of either.

@@ -3,9 +3,10 @@
 //! A lease is what we know of one receive: until when SQS certainly hides the message. It has at
 //! most one change in flight, so an extension can never land on top of a release.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use tokio::time::Instant;
 
 use super::Key;
@@ -34,7 +35,7 @@ pub enum Return {
 }
 
 impl Return {
-    fn delay(self) -> Duration {
+    pub fn delay(self) -> Duration {
         let (Self::Within(delay) | Self::After(delay)) = self;
         delay
     }

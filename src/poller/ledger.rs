@@ -1,8 +1,10 @@
 //! Every message that the poller holds, from its receive until it is deleted or given back.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::SystemTime;
+
+use foldhash::HashMap;
 
 use super::Key;
 use super::line::Group;
@@ -43,7 +45,7 @@ impl Held {
 
 #[derive(Default)]
 pub struct Ledger {
-    held: BTreeMap<Key, Held>,
+    held: HashMap<Key, Held>,
     by_message_id: HashMap<Arc<str>, Key>,
     next_key: Key,
     bytes: usize,
@@ -86,7 +88,7 @@ impl Ledger {
         self.get(key).is_some_and(|held| held.stage == Stage::Waiting)
     }
 
-    pub fn waiting(&self) -> Vec<Key> {
+    pub fn waiting(&self) -> BTreeSet<Key> {
         self.held.iter().filter(|(_, held)| held.stage == Stage::Waiting).map(|(key, _)| *key).collect()
     }
 

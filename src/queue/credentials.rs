@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use aws_config::retry::RetryConfig;
+use aws_config::stalled_stream_protection::StalledStreamProtectionConfig;
 use aws_config::sts::AssumeRoleProvider;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
@@ -32,7 +33,9 @@ pub async fn sdk_config(identity: &Identity, region: &str) -> SdkConfig {
     let loader = aws_config::defaults(BehaviorVersion::v2026_12_14())
         .region(Region::new(region.to_owned()))
         // The poller owns backoff; the SDK's retries would stack with it and hide failures.
-        .retry_config(RetryConfig::disabled());
+        .retry_config(RetryConfig::disabled())
+        // Every call has a deadline of its own, so this would only cost time.
+        .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
     let Identity::Binding { auth, mounts } = identity else {
         return loader.credentials_provider(Credentials::new("dummy", "dummy", None, None, "dev")).load().await;
     };

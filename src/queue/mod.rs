@@ -1,6 +1,7 @@
 //! The only code that talks to SQS, behind the [`Queue`] trait.
 
 mod address;
+mod clock;
 mod credentials;
 mod error;
 mod message;

@@ -1,13 +1,14 @@
-//! Takes a successful `ReceiveMessage` reply from the SDK unparsed.
+//! Parses a successful `ReceiveMessage` reply in the SDK's place.
 //!
 //! The SDK would unescape every body, only for us to escape it again into the event. It still
 //! signs the call, picks the endpoint and parses errors.
+
+use std::cell::Cell;
 
 use aws_sdk_sqs::config::interceptors::BeforeDeserializationInterceptorContextRef;
 use aws_sdk_sqs::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_sqs::error::BoxError;
 use aws_sdk_sqs::operation::receive_message::ReceiveMessageOutput;
-use aws_sdk_sqs::types;
 use aws_smithy_runtime_api::client::interceptors::context::{Error, Output};
 use aws_smithy_runtime_api::client::orchestrator::{HttpResponse, Metadata, OrchestratorError};
 use aws_smithy_runtime_api::client::ser_de::{DeserializeResponse, SharedResponseDeserializer};
@@ -16,23 +17,40 @@ use serde::Deserialize;
 use super::{Message, QueueError};
 use crate::api::Reason;
 
+tokio::task_local! {
+    /// The SDK's output type cannot carry our messages, so they go round it.
+    static PARSED: Cell<Option<Result<Vec<Message>, QueueError>>>;
+}
+
 #[derive(Debug)]
 pub struct RawReply;
 
 impl RawReply {
-    pub fn messages(output: &ReceiveMessageOutput) -> Result<Vec<Message>, QueueError> {
-        #[derive(Deserialize)]
-        struct Reply {
-            #[serde(rename = "Messages")]
-            messages: Option<Vec<Message>>,
-        }
-        let json = output.messages().first().and_then(types::Message::body).unwrap_or_default();
-        // The parser's own message could quote a body.
-        let reply: Reply = serde_json::from_str(json).map_err(|error| {
-            QueueError::new(Reason::QueueError, format!("the reply is not SQS's JSON, at byte {}", error.column()))
-        })?;
-        Ok(reply.messages.unwrap_or_default())
+    pub async fn messages<E>(
+        receive: impl Future<Output = Result<ReceiveMessageOutput, E>>,
+    ) -> Result<Vec<Message>, QueueError>
+    where
+        QueueError: From<E>,
+    {
+        let call = async {
+            receive.await?;
+            PARSED.with(Cell::take).unwrap_or_else(|| parse(&[]))
+        };
+        PARSED.scope(Cell::new(None), call).await
     }
+}
+
+fn parse(json: &[u8]) -> Result<Vec<Message>, QueueError> {
+    #[derive(Deserialize)]
+    struct Reply {
+        #[serde(rename = "Messages")]
+        messages: Option<Vec<Message>>,
+    }
+    // The parser's own message could quote a body.
+    let reply: Reply = serde_json::from_slice(json).map_err(|error| {
+        QueueError::new(Reason::QueueError, format!("the reply is not SQS's JSON, at byte {}", error.column()))
+    })?;
+    Ok(reply.messages.unwrap_or_default())
 }
 
 impl Intercept for RawReply {
@@ -55,14 +73,13 @@ impl Intercept for RawReply {
 }
 
 impl DeserializeResponse for RawReply {
-    /// The output must have the SDK's type, so the whole reply travels as the body of one message.
     fn deserialize_nonstreaming_with_config(
         &self,
         response: &HttpResponse,
         _: &ConfigBag,
     ) -> Result<Output, OrchestratorError<Error>> {
-        let json = str::from_utf8(response.body().bytes().unwrap_or_default()).map_err(OrchestratorError::other)?;
-        let carrier = types::Message::builder().body(json).build();
-        Ok(Output::erase(ReceiveMessageOutput::builder().messages(carrier).build()))
+        let messages = parse(response.body().bytes().unwrap_or_default());
+        PARSED.try_with(|parsed| parsed.set(Some(messages))).map_err(OrchestratorError::other)?;
+        Ok(Output::erase(ReceiveMessageOutput::builder().build()))
     }
 }

@@ -1,6 +1,8 @@
 //! [`Queue`] on the AWS SDK.
+//!
+//! The SDK's futures are boxed, as each is tens of kilobytes that would be copied at every move.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use aws_sdk_sqs::config::Region;
 use aws_sdk_sqs::error::BuildError;
@@ -10,6 +12,7 @@ use aws_sdk_sqs::types::{
     SendMessageBatchRequestEntry,
 };
 
+use super::clock::DateHeader;
 use super::credentials::{Identity, sdk_config};
 use super::raw_reply::RawReply;
 use super::{
@@ -34,6 +37,13 @@ impl SqsQueue {
         }
         Self { client: aws_sdk_sqs::Client::from_conf(config.build()), address: address.clone() }
     }
+
+    /// The time by SQS's clock, which is the one that stamps messages.
+    pub async fn now(&self) -> Result<SystemTime, QueueError> {
+        let (date, call) = (DateHeader::default(), self.client.get_queue_attributes().queue_url(&self.address.url));
+        call.attribute_names(QueueAttributeName::QueueArn).customize().interceptor(date.clone()).send().await?;
+        Ok(date.correct(SystemTime::now()))
+    }
 }
 
 impl Queue for SqsQueue {
@@ -53,14 +63,14 @@ impl Queue for SqsQueue {
             .send_message_batch()
             .queue_url(&self.address.url)
             .set_entries(Some(by_position(&messages, send_entry)?));
-        let reply = call.send().await?;
+        let reply = Box::pin(call.send()).await?;
         entry_results(messages.len(), reply.successful().iter().map(|entry| entry.id.as_str()), reply.failed())
     }
 
     async fn describe(&self) -> Result<QueueInfo, QueueError> {
         let request =
             self.client.get_queue_attributes().queue_url(&self.address.url).attribute_names(QueueAttributeName::All);
-        let attributes = request.send().await?.attributes.unwrap_or_default();
+        let attributes = Box::pin(request.send()).await?.attributes.unwrap_or_default();
         let missing = |name| QueueError::new(Reason::QueueError, format!("the reply has no usable {name}"));
         let number = |name| attributes.get(&name).and_then(|text| text.parse().ok()).ok_or_else(|| missing(name));
         let arn = attributes.get(&QueueAttributeName::QueueArn).ok_or_else(|| missing(QueueAttributeName::QueueArn))?;
@@ -87,15 +97,15 @@ impl Queue for SqsQueue {
             .visibility_timeout(seconds(request.visibility))
             .message_system_attribute_names(MessageSystemAttributeName::All)
             .message_attribute_names("All");
-        RawReply::messages(&call.send().await?)
+        RawReply::messages(Box::pin(call.send())).await
     }
 
     async fn delete(&self, receipts: Vec<Receipt>) -> Result<Vec<EntryResult>, QueueError> {
         let entries = by_position(&receipts, |id, receipt| {
             DeleteMessageBatchRequestEntry::builder().id(id).receipt_handle(&**receipt).build()
         })?;
-        let reply =
-            self.client.delete_message_batch().queue_url(&self.address.url).set_entries(Some(entries)).send().await?;
+        let call = self.client.delete_message_batch().queue_url(&self.address.url).set_entries(Some(entries));
+        let reply = Box::pin(call.send()).await?;
         entry_results(receipts.len(), reply.successful().iter().map(|entry| entry.id.as_str()), reply.failed())
     }
 
@@ -106,7 +116,7 @@ impl Queue for SqsQueue {
         })?;
         let call =
             self.client.change_message_visibility_batch().queue_url(&self.address.url).set_entries(Some(entries));
-        let reply = call.send().await?;
+        let reply = Box::pin(call.send()).await?;
         entry_results(changes.len(), reply.successful().iter().map(|entry| entry.id.as_str()), reply.failed())
     }
 }

@@ -54,9 +54,9 @@ impl Record {
         self.head.len() + self.message.body.as_json().len() + BETWEEN_RECORDS.len()
     }
 
-    /// The record without its body.
-    pub fn metadata(&self) -> serde_json::Value {
-        serde_json::from_slice(&[&self.head[..], b"null}"].concat()).unwrap_or_default()
+    /// The record's JSON, with `null` for its body.
+    pub fn metadata(&self) -> String {
+        [str::from_utf8(&self.head).unwrap_or_default(), "null}"].concat()
     }
 
     /// Roughly the memory that holding this record takes: its metadata is there rendered and parsed.

@@ -9,7 +9,7 @@ use bytes_utils::SegmentedBuf;
 use http::header::{CONTENT_TYPE, HOST, USER_AGENT};
 use http::uri::{Builder, Scheme};
 use http::{HeaderMap, HeaderValue, Method, Request, Uri};
-use http_body_util::{BodyExt, Full};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
@@ -18,6 +18,7 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use parking_lot::Mutex;
 use rustls::ClientConfig;
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::reply::{bad_reply, failing, judge_body, judge_head};
@@ -40,6 +41,9 @@ const LARGE_REPLIES_AT_ONCE: usize = 4;
 const IDLE_CONNECTION: Duration = Duration::from_secs(1);
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
+
+/// A failure's body only explains it, and is not worth a long wait.
+const ERROR_BODY_DEADLINE: Duration = Duration::from_millis(250);
 
 type Payload = Full<SegmentedBuf<Bytes>>;
 
@@ -149,13 +153,18 @@ impl HttpTarget {
             Err(error) if error.is_connect() => return unreachable(&with_causes(&error)),
             Err(error) => return failing(&format!("gave no reply ({}); see its logs", with_causes(&error))),
         };
-        if let Some(outcome) = judge_head(&head, SystemTime::now()) {
-            return outcome;
+        match judge_head(&head, SystemTime::now()) {
+            Some(failure @ Outcome::Failed { .. }) => {
+                let body = timeout(ERROR_BODY_DEADLINE, Limited::new(incoming, SMALL_REPLY_BYTES).collect()).await;
+                return failure.quoting(&body.ok().and_then(Result::ok).unwrap_or_default().to_bytes());
+            }
+            Some(outcome) => return outcome,
+            None => {}
         }
         let ids = records.iter().map(|record| &*record.message.message_id);
         match self.read_body(incoming).await {
             Ok(_) if self.settings.format == Format::Message => Outcome::Answered { failed: Vec::new() },
-            Ok(body) => judge_body(&head, &body, ids, self.settings.report_batch_item_failures),
+            Ok(body) => judge_body(&head, &body, ids, self.settings.report_batch_item_failures).quoting(&body),
             Err(outcome) => outcome,
         }
     }

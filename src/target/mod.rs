@@ -5,7 +5,7 @@ mod endpoints;
 mod event;
 mod headers;
 mod http;
-mod reply;
+pub mod reply;
 mod tls;
 
 use std::sync::Arc;
@@ -30,6 +30,8 @@ pub enum Outcome {
         problem: Problem,
         /// Set if the reply's status was the failure.
         status: Option<u16>,
+        /// What the function said, which goes into the dead letter and nowhere else.
+        words: String,
     },
 }
 
@@ -46,7 +48,14 @@ pub struct ItemFailure {
 
 impl Outcome {
     pub fn failed(reason: Reason, message: impl AsRef<str>) -> Self {
-        Self::Failed { problem: Problem::new(reason, message), status: None }
+        Self::Failed { problem: Problem::new(reason, message), status: None, words: String::new() }
+    }
+
+    fn quoting(mut self, reply: &[u8]) -> Self {
+        if let Self::Failed { words, .. } = &mut self {
+            *words = reply::own_words(reply);
+        }
+        self
     }
 }
 

@@ -39,10 +39,13 @@ pub fn judge_head(head: &Parts, now: SystemTime) -> Option<Outcome> {
         )));
     }
     if !status.is_success() {
-        let message = format!("the function answered {status}; see its logs, and check the path in spec.target");
+        let remedy =
+            if matches!(status.as_u16(), 404 | 405) { "check the path in spec.target" } else { "see its logs" };
+        let message = format!("the function answered {status}; {remedy}");
         return Some(Outcome::Failed {
             problem: Problem::new(Reason::TargetFailing, message),
             status: Some(status.as_u16()),
+            words: String::new(),
         });
     }
     let marker = ["x-amz-function-error", "error-type"].into_iter().find(|name| head.headers.contains_key(*name))?;
@@ -123,6 +126,14 @@ fn item_failure(position: usize, entry: &Entry<'_>) -> ItemFailure {
         retry_after: seconds.and_then(duration),
         message: message[..message.floor_char_boundary(MAX_ERROR_BYTES)].into(),
     }
+}
+
+/// The `errorMessage` of a failed call's reply, or else its start.
+pub fn own_words(reply: &[u8]) -> String {
+    let fields = serde_json::from_slice::<Entry<'_>>(reply).unwrap_or_default();
+    let message = fields.get("errorMessage").and_then(|value| String::deserialize(*value).ok());
+    let message = message.unwrap_or_else(|| String::from_utf8_lossy(&reply[..reply.len().min(MAX_ERROR_BYTES)]).into());
+    message[..message.floor_char_boundary(MAX_ERROR_BYTES)].trim().into()
 }
 
 fn duration(seconds: f64) -> Option<Duration> {

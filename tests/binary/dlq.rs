@@ -73,11 +73,50 @@ async fn letters_of_sns_and_lambda_are_read_and_move_where_they_are_told() {
         summary.as_array().unwrap().iter().map(|group| [&group["origin"], &group["example"]]).collect();
     assert_eq!(json!(groups), json!([["Lambda", "KeyError: sku"], ["Sns", ""], ["Unknown", ""]]));
 
-    assert!(run("redrive", "").await.contains("3 name no source in this account; pass --to"));
+    assert!(run("redrive", "").await.contains("3 name no source that exists in this account; pass --to"));
     run("redrive", &format!(r#"--to {} --filter {{"body":{{"raw":[1]}}}}"#, sqs.url("work"))).await;
     assert_eq!((bodies(&work), dead.counts()), (vec![r#"{"raw": 1}"#.into()], [2, 0, 0]));
     run("redrive", &format!("--to {}", sqs.url("work"))).await;
     assert_eq!((work.counts(), dead.counts()), ([3, 0, 0], [0, 0, 0]));
+}
+
+#[tokio::test]
+async fn a_letter_has_the_functions_words_and_one_whose_source_is_gone_holds_up_no_other() {
+    let refuse = async || (http::StatusCode::BAD_REQUEST, r#"{"errorMessage": "unknown sku"}"#);
+    let (sqs, function) = (Sqs::start().await, serve(Router::new().route("/", post(refuse))).await);
+    let (dead, kept, spare) = (sqs.queue("dead", &[]), sqs.queue("kept", &["k"; 15]), sqs.queue("spare", &[]));
+    let gone = sqs.queue("gone", &["g"]);
+    let mut bindings = ["gone", "kept"].map(|name| binding(&sqs, name, &function));
+    bindings.iter_mut().for_each(|binding| binding["spec"]["deadLetter"]["onStatus"] = json!([400]));
+    let mut bridge = Bridge::run(&bindings).await;
+    eventually("all are dead letters", async || {
+        dead.counts()[0] == 16 && bodies(&kept).len() + bodies(&gone).len() == 0
+    })
+    .await;
+    assert!(!bridge.log().contains("unknown sku"));
+    bridge.terminate();
+    bridge.exit_status().await;
+    sqs.broker.delete("gone");
+
+    let run = async |arguments: &str| dlq(&format!("{arguments} {}", sqs.url("dead")), &Value::Null).await.1;
+    assert!(run("summary").await.contains("unknown sku"));
+    assert!(run("redrive").await.contains("1 name no source that exists"));
+    run(&format!("redrive --to {}", sqs.url("spare"))).await;
+    assert_eq!((bodies(&kept).len(), bodies(&spare), dead.counts()), (15, vec!["g".into()], [0, 0, 0]));
+}
+
+#[tokio::test]
+async fn the_start_is_by_sqss_clock_and_a_live_queue_is_not_read() {
+    let long_ago = async |mut reply: axum::response::Response| {
+        reply.headers_mut().insert("date", http::HeaderValue::from_static("Wed, 01 Jan 2020 00:00:00 GMT"));
+        reply
+    };
+    let sqs = Sqs::behind(|router| router.layer(axum::middleware::map_response(long_ago))).await;
+    let policy = json!({"deadLetterTargetArn": sqs.queue("dead", &["a"]).arn(), "maxReceiveCount": 1}).to_string();
+    sqs.broker.create("live", &[("RedrivePolicy", &policy)]).unwrap();
+    let summary = async |name| dlq(&format!("summary {}", sqs.url(name)), &Value::Null).await.1;
+    assert!(summary("dead").await.contains("1 arrived after the start"));
+    assert!(summary("live").await.contains("name its dead-letter queue"));
 }
 
 #[tokio::test]

@@ -30,7 +30,7 @@ fn filters_match_as_lambda_was_recorded_to() {
         Some(filter::passes(
             &[Filter::parse(pattern).ok()?],
             || event["body"].as_str().unwrap().into(),
-            || event.clone(),
+            || event.to_string(),
         ))
     });
 }

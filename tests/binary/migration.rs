@@ -72,6 +72,16 @@ async fn a_mapping_whose_filters_are_hidden_is_not_imported_without_them() {
 }
 
 #[tokio::test]
+async fn a_failed_or_partial_export_is_refused() {
+    for (input, cause) in
+        [("", "is empty"), (r#"{"EventSourceMappings": [], "NextToken": "a"}"#, "one page of several")]
+    {
+        let (succeeded, _, error) = run(&["import"], input).await;
+        assert!(!succeeded && error.contains(cause), "{error}");
+    }
+}
+
+#[tokio::test]
 async fn two_thousand_imports_pass_check_which_warns_of_the_shared_queue() {
     let numbered = |n| {
         let mut mapping = mappings().remove(0);

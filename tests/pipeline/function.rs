@@ -67,7 +67,11 @@ pub fn error() -> Outcome {
 }
 
 pub fn status(status: u16) -> Outcome {
-    Outcome::Failed { problem: Problem::new(Reason::TargetFailing, "bad status"), status: Some(status) }
+    Outcome::Failed {
+        problem: Problem::new(Reason::TargetFailing, "bad status"),
+        status: Some(status),
+        words: String::new(),
+    }
 }
 
 pub fn permanent(message: &str) -> ItemFailure {

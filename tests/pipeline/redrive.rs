@@ -26,7 +26,11 @@ impl Redrive {
         world.send(bodies);
         let source = world.settings(json!({})).queue;
         let queue = world.network.sibling(&source.neighbour_by_arn(&world.dead_letters.arn()).unwrap()).unwrap();
-        let redrive = Self { world, source, sweep: Sweep { queue, is_fifo: settings.fifo, limit: None, rate: None } };
+        let redrive = Self {
+            world,
+            source,
+            sweep: Sweep { fallback: None, queue, is_fifo: settings.fifo, limit: None, rate: None },
+        };
         redrive.fail_all().await;
         redrive
     }

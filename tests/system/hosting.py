@@ -9,6 +9,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
 import support
 from support import eventually
 
@@ -17,6 +18,17 @@ HANDLERS = Path(__file__).with_name("handlers")
 
 def python(handler):
     return [sys.executable, "-B", "-m", "awslambdaric", handler]
+
+
+def node(handler, folder=None):
+    """Its packages are in a folder that `scripts/test` fills."""
+    packages = os.environ.get("NODE_HANDLERS") or pytest.skip("NODE_HANDLERS is not set")
+    client, folder = f"{packages}/node_modules/.bin/aws-lambda-ric", folder or packages
+    return ["env", "-C", folder, f"LAMBDA_TASK_ROOT={folder}", f"_HANDLER={handler}", client]
+
+
+def rust(_):
+    return [Path(support.BINARY).with_name("examples") / "rust-handler"]
 
 
 class Host:
@@ -46,11 +58,11 @@ class Host:
 
 
 @contextmanager
-def host(command, *options, folder=HANDLERS, env=None, ready=True, listen="127.0.0.1:0"):
+def host(command, *options, folder=HANDLERS, env=None, ready=True, listen="127.0.0.1:0", workers=1):
     """A variable set to None is left out."""
     env = {name: str(value) for name, value in (os.environ | (env or {})).items() if value is not None}
     with tempfile.NamedTemporaryFile("a") as log:
-        arguments = ["host", f"--listen={listen}", "--workers=1", *options, "--", *command]
+        arguments = ["host", f"--listen={listen}", f"--workers={workers}", *options, "--", *command]
         with support.process(support.BINARY, *arguments, cwd=folder, env=env, stdout=log, stderr=log) as child:
             try:
                 running = Host(child, Path(log.name).read_text)

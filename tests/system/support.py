@@ -47,9 +47,13 @@ def depth(sqs, url):
 
 
 def send_all(sqs, url, bodies):
+    """A body may also be a whole entry."""
     bodies = list(bodies)
     for start in range(0, len(bodies), 10):
-        entries = [{"Id": str(n), "MessageBody": str(body)} for n, body in enumerate(bodies[start : start + 10])]
+        messages = [
+            body if isinstance(body, dict) else {"MessageBody": str(body)} for body in bodies[start : start + 10]
+        ]
+        entries = [{"Id": str(n)} | message for n, message in enumerate(messages)]
         assert not sqs.send_message_batch(QueueUrl=url, Entries=entries).get("Failed")
 
 

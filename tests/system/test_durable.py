@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import support
-from hosting import host, python
+from hosting import host, node, python
 from support import depth, eventually
 
 
@@ -19,12 +19,13 @@ class Bench:
     """Hosts that share a store and a file of notes."""
 
     def __init__(self, folder):
-        self.folder, self.state = folder, f"file://{folder}/state"
+        self.folder, self.state, self.runtime = folder, f"file://{folder}/state", python
         # With a folder for a store, the pod needs no AWS identity.
         self.env = {"NOTES": folder, "AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None, "HOME": folder}
+        self.env["HTTP_PROXY"] = "http://127.0.0.1:1"
 
     def host(self, *options, handler="workflows.handler", **more):
-        return host(python(handler), "--durable", f"--state={self.state}", *options, env=self.env, **more)
+        return host(self.runtime(handler), "--durable", f"--state={self.state}", *options, env=self.env, **more)
 
     def notes(self, column=0):
         file = self.folder / "notes"
@@ -43,6 +44,11 @@ def bench(tmp_path):
     return Bench(tmp_path)
 
 
+@pytest.fixture(params=[python, node])
+def each_sdk(bench, request):
+    bench.runtime = request.param
+
+
 @pytest.fixture
 def moto(bench):
     """Moves the bench's store to S3."""
@@ -53,26 +59,25 @@ def moto(bench):
         yield endpoint
 
 
-def test_a_step_that_fails_twice_succeeds_after_its_delays(bench):
+def test_a_step_that_fails_twice_succeeds_after_its_delays(each_sdk, bench):
     with bench.host() as running:
         assert running.call(event("recovers")) == (200, {"value": "done"})
         assert [gap >= delay for gap, delay in zip(bench.gaps(), [1, 2], strict=True)] == [True, True]
-        assert (running.metric("step_retries_total"), bench.stored()) == (2, [])
+        assert running.metric("step_retries_total") == 2
+        eventually(lambda: not bench.stored())
 
 
-def test_a_step_that_runs_out_of_attempts_fails_the_execution(bench):
+def test_a_step_that_runs_out_of_attempts_fails_the_execution(each_sdk, bench):
     with bench.host() as running:
         assert running.call(event("exhausts"))[0] == "Unhandled"
         assert (bench.notes(), running.metric('executions_total{result="failed"')) == (["attempt"] * 3, 1)
 
 
-def test_an_error_outside_a_step_is_not_retried_and_a_redelivery_starts_afresh(bench):
+def test_an_error_outside_a_step_is_not_retried_and_a_redelivery_starts_afresh(each_sdk, bench):
     with bench.host() as running:
         for deliveries in [1, 2]:
-            assert running.call(event("outside")) == (
-                "Unhandled",
-                {"errorType": "ValueError", "errorMessage": "outside a step"},
-            )
+            marker, error = running.call(event("outside"))
+            assert (marker, error["errorMessage"]) == ("Unhandled", "outside a step")
             assert (bench.notes(), running.metric("replays_total")) == (["first"] * deliveries, 0)
 
 
@@ -91,12 +96,12 @@ def test_a_wait_holds_no_worker(bench):
         eventually(lambda: not bench.stored())
 
 
-def test_map_parallel_child_contexts_and_conditions(bench):
+def test_map_parallel_child_contexts_and_conditions(each_sdk, bench):
     with bench.host() as running:
         assert running.call(event("combines")) == (200, {"value": [[1, 4, 9], ["slow", 16], "child", 3]})
 
 
-def test_state_that_outgrows_the_event_is_paged(bench):
+def test_state_that_outgrows_the_event_is_paged(each_sdk, bench):
     with bench.host() as running:
         assert running.call(event("large")) == (200, {"value": 3_200_000})
         assert len(bench.notes()) == 16
@@ -115,7 +120,7 @@ def test_callbacks_and_chained_invokes_are_refused_in_words(bench):
             assert "does not support" in running.call(event(workflow))[1]["errorMessage"]
 
 
-def test_a_killed_worker_and_a_timed_out_one_repeat_no_finished_step(bench):
+def test_a_killed_worker_and_a_timed_out_one_repeat_no_finished_step(each_sdk, bench):
     for options, interrupt in [
         ([], lambda: os.kill(int(bench.notes(2)[-1]), signal.SIGKILL)),
         (["--timeout=5s"], list),
@@ -129,7 +134,18 @@ def test_a_killed_worker_and_a_timed_out_one_repeat_no_finished_step(bench):
         (bench.folder / "notes").unlink()
 
 
-def test_after_a_killed_host_the_redelivery_resumes_from_s3(bench, moto):
+def test_a_second_call_takes_over_and_the_step_under_way_is_not_repeated(bench):
+    with bench.host(workers=2) as running, ThreadPoolExecutor() as pool:
+        eventually(lambda: running.metric("workers") == 2)
+        first = pool.submit(running.call, event("gated"))
+        eventually(lambda: "middle" in bench.notes())
+        assert running.call(event("gated"))[0] == 429
+        (bench.folder / "gate").touch()
+        assert (first.result()[1]["errorType"], running.call(event("gated"))[0]) == ("ExecutionMoved", 200)
+    assert bench.notes() == ["first", "middle", "last"]
+
+
+def test_after_a_killed_host_the_redelivery_resumes_from_s3(each_sdk, bench, moto):
     sqs = support.sqs_client(moto)
     url = sqs.create_queue(QueueName="orders", Attributes={"VisibilityTimeout": "2"})["QueueUrl"]
     support.send_all(sqs, url, ["gated"])

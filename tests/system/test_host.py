@@ -5,14 +5,13 @@ import os
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import support
-from hosting import host, python
+from hosting import host, node, python, rust
 from support import depth, eventually
 
-RUNTIMES = {"python": python("plain.handler"), "rust": [Path(support.BINARY).with_name("examples") / "rust-handler"]}
+RUNTIMES = [python, node, rust]
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +27,7 @@ def queue(sqs):
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_each_ending_of_a_call_ends_right_in_the_queue(runtime, sqs, queue):
-    with host(RUNTIMES[runtime], "--timeout=3s") as running:
+    with host(runtime("plain.handler"), "--timeout=3s") as running:
         support.send_all(sqs, queue, ["ok", "fail", "ok"])
         with support.bridge({"queue": {"url": queue}, "target": {"url": running.url}}):
             eventually(lambda: depth(sqs, queue) == (0, 1))
@@ -42,7 +41,7 @@ def test_each_ending_of_a_call_ends_right_in_the_queue(runtime, sqs, queue):
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_a_handler_that_cannot_start_is_not_ready_and_its_message_stays(runtime, sqs, queue):
-    with host(RUNTIMES[runtime], env={"FAIL_TO_START": 1}, ready=False) as running:
+    with host(runtime("plain.handler"), env={"FAIL_TO_START": 1}, ready=False) as running:
         support.send_all(sqs, queue, ["ok"])
         with support.bridge({"queue": {"url": queue}, "target": {"url": running.url}}):
             eventually(lambda: running.metric("worker_restarts_total") > 1 and running.metric("calls_total") > 1)
@@ -89,7 +88,11 @@ def test_a_busy_host_refuses_and_sigterm_lets_the_open_call_end(tmp_path):
         assert (call.result()[0], running.child.wait(60)) == (200, 0)
 
 
-def test_the_python_example_keeps_only_the_bad_record():
-    with host(python("app.handler"), folder=support.ROOT / "examples/python") as running:
+@pytest.mark.parametrize("language", ["python", "node"])
+def test_the_examples_keep_only_the_bad_record(language):
+    folder = support.ROOT / "examples" / language
+    with host(
+        python("app.handler") if language == "python" else node("index.handler", folder), folder=folder
+    ) as running:
         records = [{"messageId": body, "body": body} for body in ['{"id": 1}', "not JSON"]]
         assert running.call({"Records": records}) == (200, {"batchItemFailures": [{"itemIdentifier": "not JSON"}]})

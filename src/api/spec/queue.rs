@@ -63,3 +63,11 @@ pub struct AssumeRole {
     #[schemars(length(max = 1224))]
     pub external_id: Option<String>,
 }
+
+impl QueueRef {
+    /// A URL or an ARN, as given on the command line.
+    pub fn of(address: &str) -> Self {
+        let (text, is_arn) = (Some(address.to_owned()), address.starts_with("arn:"));
+        if is_arn { Self { arn: text, ..Self::default() } } else { Self { url: text, ..Self::default() } }
+    }
+}

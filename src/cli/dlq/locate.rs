@@ -1,7 +1,7 @@
 //! Finds the dead-letter queue that the user means: by its address, or through a binding.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::{Api, Client};
@@ -32,32 +32,28 @@ pub struct Args {
     /// Where to send SQS calls instead
     #[arg(long, value_name = "URL")]
     endpoint: Option<String>,
+    /// Read a queue that has a redrive policy of its own, though each reading spends one of a message's tries
+    #[arg(long)]
+    spend_tries: bool,
 }
 
 pub struct Located {
     pub queue: SqsQueue,
     pub address: QueueAddress,
     pub info: QueueInfo,
+    /// By SQS's clock.
+    pub now: SystemTime,
     /// The binding's queue, and its ARN.
     pub source: Option<(QueueAddress, String)>,
-}
-
-pub fn queue_ref(address: &str) -> QueueRef {
-    let address = Some(address.to_owned());
-    match address.as_ref().is_some_and(|text| text.starts_with("arn:")) {
-        true => QueueRef { arn: address, ..QueueRef::default() },
-        false => QueueRef { url: address, ..QueueRef::default() },
-    }
 }
 
 impl Args {
     pub async fn locate(&self) -> Result<Located> {
         if let Some(text) = self.subject.as_ref().filter(|subject| subject.contains(':')) {
-            let queue = QueueRef { region: self.region.clone(), endpoint: self.endpoint.clone(), ..queue_ref(text) };
+            let queue = QueueRef { region: self.region.clone(), endpoint: self.endpoint.clone(), ..QueueRef::of(text) };
             let address =
                 QueueAddress::parse(&queue).map_err(|invalid| anyhow!("the queue's address {}", invalid.problem))?;
-            let (queue, info) = open(&address).await?;
-            return Ok(Located { queue, address, info, source: None });
+            return self.open_letters(address, None).await;
         }
         let mut settings = self.binding().await?;
         if self.endpoint.is_some() {
@@ -73,17 +69,26 @@ impl Args {
                 bail!("the binding has no dead-letter queue; set deadLetter.queue, or give its queue a redrive policy")
             }
         };
+        self.open_letters(address, Some((settings.queue, source.arn))).await
+    }
+
+    async fn open_letters(&self, address: QueueAddress, source: Option<(QueueAddress, String)>) -> Result<Located> {
         let (queue, info) = open(&address).await?;
-        Ok(Located { queue, address, info, source: Some((settings.queue, source.arn)) })
+        if let Some(redrive) = info.redrive.as_ref().filter(|_| !self.spend_tries) {
+            bail!(
+                "{} looks like a live queue, and reading spends its messages' tries; name its dead-letter queue {}, or pass --spend-tries",
+                address.name,
+                redrive.dead_letter_arn
+            );
+        }
+        let now = persist(Operation::Describe, || queue.now()).await?;
+        Ok(Located { queue, address, info, now, source })
     }
 
     async fn binding(&self) -> Result<Settings> {
         let Some(file) = &self.file else { return self.binding_in_cluster().await };
         let mut bindings = manifest::read(file)?;
-        bindings.retain(|binding| {
-            self.subject.as_ref().is_none_or(|name| *name == binding.name)
-                && self.namespace.as_ref().is_none_or(|namespace| *namespace == binding.namespace)
-        });
+        bindings.retain(|binding| binding.is_chosen_by(self.namespace.as_deref(), self.subject.as_deref()));
         ensure!(bindings.len() <= 1, "{} holds several bindings; name one", file.display());
         let binding =
             bindings.pop().with_context(|| format!("{} holds no such binding; check its name", file.display()))?;

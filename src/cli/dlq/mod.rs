@@ -4,7 +4,7 @@ mod locate;
 mod show;
 
 use std::num::NonZeroUsize;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -15,8 +15,10 @@ use self::locate::Located;
 use self::show::Summary;
 use super::terminal::json_line;
 use super::{Output, print, signals};
+use crate::api::spec::QueueRef;
 use crate::dlq::{Decision, Letter, MAX_KEPT, Route, Selection, Stay, Sweep, Tally};
 use crate::filter::Filter;
+use crate::queue::QueueAddress;
 use crate::target::Source;
 
 #[derive(clap::Subcommand)]
@@ -82,9 +84,9 @@ async fn summary(args: &Args) -> Result<()> {
         summary.add(letter);
         Decision::Read
     };
-    let tally = sweep(args, args.place.locate().await?, None, true, read).await?;
+    let pass = sweep(args, args.place.locate().await?, (None, None), true, read).await?;
     print(&if args.output == Output::Json { json_line(&summary.json()) } else { summary.text() })?;
-    conclude(tally)
+    conclude(pass)
 }
 
 async fn peek(args: &Args) -> Result<()> {
@@ -95,8 +97,8 @@ async fn peek(args: &Args) -> Result<()> {
         printed = std::mem::replace(&mut printed, Ok(())).and_then(|()| print(&text));
         Decision::Read
     };
-    let tally = sweep(args, args.place.locate().await?, None, false, read).await?;
-    printed.and_then(|()| conclude(tally))
+    let pass = sweep(args, args.place.locate().await?, (None, None), false, read).await?;
+    printed.and_then(|()| conclude(pass))
 }
 
 async fn redrive(RedriveArgs { common: args, to, rate, dry_run }: &RedriveArgs) -> Result<()> {
@@ -107,7 +109,7 @@ async fn redrive(RedriveArgs { common: args, to, rate, dry_run }: &RedriveArgs) 
         "--code, --filter and --newer-than could move a FIFO letter past an earlier one of its group; \
          use --older-than or --limit, or redrive all"
     );
-    let fallback = to.as_ref().map(|to| dead_letters.neighbour(&locate::queue_ref(to)));
+    let fallback = to.as_ref().map(|to| dead_letters.neighbour(&QueueRef::of(to)));
     let fallback = fallback.transpose().map_err(|invalid| anyhow!("--to {}", invalid.problem))?;
     if let Some(to) = &fallback {
         ensure!(!to.is_same_queue(&dead_letters), "--to is the dead-letter queue itself; name another");
@@ -127,20 +129,33 @@ async fn redrive(RedriveArgs { common: args, to, rate, dry_run }: &RedriveArgs) 
         }
         Ok(destination) => Decision::Move(destination),
     };
-    let tally = sweep(args, located, rate.filter(|_| !dry_run), true, decide).await?;
-    let (verb, moves) = if *dry_run { ("would move", &planned) } else { ("moved", &tally.moved) };
+    let pass = sweep(args, located, (rate.filter(|_| !dry_run), route.fallback.clone()), true, decide).await?;
+    let Pass { tally, unread, is_fifo, .. } = &pass;
+    let (verb, moves) = match (dry_run, unread) {
+        (true, 0) => ("would move", &planned),
+        (true, _) => ("would move at least", &planned),
+        (false, _) => ("moved", &tally.moved),
+    };
     print(&match args.output {
-        Output::Json => json_line(&json!({"dryRun": dry_run, "moved": moves, "stayed": tally.stayed})),
+        Output::Json => {
+            json_line(&json!({"dryRun": dry_run, "moved": moves, "stayed": tally.stayed, "unread": unread}))
+        }
         Output::Text if moves.is_empty() => format!("{verb} 0\n"),
         Output::Text => moves.iter().map(|(queue, count)| format!("{verb} {count} to {queue}\n")).collect(),
     })?;
-    conclude(tally)
+    let is_blocked = *is_fifo && !dry_run && *unread > 0 && tally.stayed.contains_key(&Stay::OtherQueue);
+    conclude(pass)?;
+    ensure!(
+        !is_blocked,
+        "other queues' letters may hide some of this binding's; redrive by the dead-letter queue's URL"
+    );
+    Ok(())
 }
 
 impl Args {
     fn selection(&self, located: &Located) -> Selection {
         Selection {
-            started: SystemTime::now(),
+            started: located.now,
             source_arn: located.source.clone().map(|(_, arn)| arn),
             codes: self.codes.clone(),
             older_than: self.older_than,
@@ -150,22 +165,24 @@ impl Args {
     }
 }
 
+struct Pass {
+    tally: Tally,
+    /// By SQS's estimate.
+    unread: u64,
+    is_fifo: bool,
+    was_interrupted: bool,
+}
+
 /// `decide` is asked about the selected letters.
 async fn sweep(
     args: &Args,
     located: Located,
-    rate: Option<NonZeroUsize>,
+    (rate, fallback): (Option<NonZeroUsize>, Option<QueueAddress>),
     shows_progress: bool,
     mut decide: impl FnMut(&Letter) -> Decision,
-) -> Result<Tally> {
+) -> Result<Pass> {
     let selection = args.selection(&located);
     let Located { queue, address, info, .. } = located;
-    if info.redrive.is_some() {
-        eprintln!(
-            "warning: {} has a redrive policy of its own, and reading a letter spends one of its tries",
-            address.name
-        );
-    }
     let progress = if shows_progress { ProgressBar::new(info.visible) } else { ProgressBar::hidden() };
     progress.set_style(ProgressStyle::with_template("{wide_bar} {pos}/{len} read, {eta} left")?);
     let source = Source { arn: info.arn, region: address.region.clone(), windowed: false };
@@ -174,30 +191,32 @@ async fn sweep(
         selection.check(letter, &source).map_or_else(Decision::Stay, |()| decide(letter))
     };
     let (is_fifo, limit) = (address.is_fifo(), args.limit.map(usize::from));
-    let (sweep, stop) = (Sweep { queue, is_fifo, limit, rate: rate.map(usize::from) }, CancellationToken::new());
+    let (sweep, stop) =
+        (Sweep { queue, is_fifo, limit, rate: rate.map(usize::from), fallback }, CancellationToken::new());
     let tally = signals::supervise(&stop, async { Ok(sweep.run(judge, &stop).await) }).await?;
     progress.finish_and_clear();
 
-    let unread = (info.visible + info.not_visible).saturating_sub(tally.seen as u64);
+    let is_cut_short = Some(tally.chosen) != limit && tally.problem.is_none();
+    let unread = (info.visible + info.not_visible).saturating_sub(tally.seen as u64) * u64::from(is_cut_short);
+    if tally.seen == 0 && unread == 0 && tally.problem.is_none() {
+        eprintln!("{} is empty", address.name);
+    }
+    Ok(Pass { tally, unread, is_fifo, was_interrupted: stop.is_cancelled() })
+}
+
+fn conclude(Pass { tally, unread, is_fifo, was_interrupted }: Pass) -> Result<()> {
+    eprint!("{}", show::stayed(&tally));
     let why = match () {
-        () if stop.is_cancelled() => "as the command was interrupted".into(),
+        () if was_interrupted => "as the command was interrupted".into(),
         () if tally.seen - tally.moved.values().sum::<usize>() >= MAX_KEPT => {
             format!("as at most {MAX_KEPT} can be set aside")
         }
-        () if is_fifo => "as a FIFO queue shows only the first letters of each group".into(),
+        () if is_fifo => "as a FIFO queue shows none behind a letter that stays in its group".into(),
         () => "as another reader has them, or had them a moment ago".into(),
     };
-    if unread > 0 && Some(tally.chosen) != limit && tally.problem.is_none() {
+    if unread > 0 {
         eprintln!("about {unread} letters were not read, {why}");
-    } else if tally.seen == 0 && tally.problem.is_none() {
-        eprintln!("{} is empty", address.name);
     }
-    ensure!(!stop.is_cancelled(), "interrupted after {} letters; it is safe to run again", tally.seen);
-    Ok(tally)
-}
-
-fn conclude(tally: Tally) -> Result<()> {
-    eprint!("{}", show::stayed(&tally));
     tally.problem.map_or(Ok(()), Err)?;
     ensure!(
         tally.undeleted == 0,
@@ -208,5 +227,6 @@ fn conclude(tally: Tally) -> Result<()> {
         !tally.stayed.contains_key(&Stay::SendFailed),
         "not every letter was taken; check the destination's size limit, and run again"
     );
+    ensure!(!was_interrupted, "interrupted; it is safe to run again");
     Ok(())
 }

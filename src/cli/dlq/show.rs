@@ -101,7 +101,7 @@ pub fn stayed(tally: &Tally) -> String {
             Stay::NotSelected => "do not match the selection",
             Stay::OtherQueue => "came from other queues",
             Stay::TooNew => "arrived after the start",
-            Stay::NoDestination => "name no source in this account; pass --to QUEUE to move them",
+            Stay::NoDestination => "name no source that exists in this account; pass --to QUEUE to move them",
             Stay::BehindAnother => "are behind a letter that stays in their group",
             Stay::SendFailed => "were not taken by their destination",
         };

@@ -1,19 +1,16 @@
 //! The two calls of Lambda's API that the durable SDKs make. Each goes to the task of its execution.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
 use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use bytes::Bytes;
 use http::StatusCode;
-use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 
+use super::directory::Directory;
 use super::operation::Update;
 use crate::host::front::refuse;
 use crate::host::invocation::MAX_PAYLOAD_BYTES;
@@ -48,9 +45,6 @@ pub enum Rejection {
 
 pub type Letter = (Request, oneshot::Sender<Result<Value, Rejection>>);
 
-/// The open executions, by name. One has a live mailbox only during an invocation.
-pub type Directory = Arc<Mutex<HashMap<String, Option<mpsc::Sender<Letter>>>>>;
-
 pub fn router(directory: Directory) -> Router {
     let checkpoint = async |directory, arn, body: Bytes| match serde_json::from_slice(&body) {
         Ok(checkpoint) => deliver(directory, arn, Request::Checkpoint(checkpoint)).await,
@@ -72,7 +66,7 @@ async fn deliver(
     Path(arn): Path<String>,
     request: Request,
 ) -> Result<Json<Value>, Rejection> {
-    let mailbox = arn.rsplit('/').nth(1).and_then(|name| directory.lock().get(name)?.clone());
+    let mailbox = arn.rsplit('/').nth(1).and_then(|name| directory.mailbox(name));
     let (reply, answer) = oneshot::channel();
     mailbox.ok_or(Rejection::StaleToken)?.send((request, reply)).await.map_err(|_| Rejection::StaleToken)?;
     answer.await.map_err(|_| Rejection::StaleToken)?.map(Json)

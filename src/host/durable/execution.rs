@@ -5,17 +5,18 @@ use std::time::{Duration, UNIX_EPOCH};
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
-use tokio::time::sleep;
+use tokio::time::{sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
 use tracing::warn;
 use uuid::Uuid;
 
 use super::Durable;
 use super::api::{Checkpoint, Page, Rejection, Request};
+use super::directory::Listing;
 use super::history::{History, MAX_PAGE};
 use super::log::{Error, Event, Log};
 use super::operation::{Action, Operation, Status, Time, TimeUnit};
-use crate::host::invocation::{Answer, Invocation};
+use crate::host::invocation::{Answer, Invocation, MAX_PAYLOAD_BYTES};
 use crate::host::pool::Seat;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -30,9 +31,20 @@ enum Output {
     Pending,
 }
 
+pub enum Ending {
+    /// The log is then to be deleted.
+    Concluded(Answer, Option<Log>),
+    /// With the last invocation's error, if it had one.
+    TimedOut(Option<Bytes>),
+    /// Its caller has gone, or another has come.
+    Abandoned,
+    /// It is left for another pod to go on with.
+    HandedOver,
+}
+
 pub struct Execution<'a> {
     durable: &'a Durable,
-    name: &'a str,
+    listing: Listing,
     /// The call that spans it. Its payload has moved into the history.
     call: Invocation,
     log: Log,
@@ -48,8 +60,8 @@ pub struct Execution<'a> {
 
 impl<'a> Execution<'a> {
     /// Starts it, or takes it over where it stopped.
-    pub async fn open(durable: &'a Durable, name: &'a str, mut call: Invocation) -> Result<Self, Error> {
-        let (mut log, mut history) = Log::read(durable.store.clone(), name.into()).await?;
+    pub async fn open(durable: &'a Durable, listing: Listing, mut call: Invocation) -> Result<Self, Error> {
+        let (mut log, mut history) = Log::read(durable.store.clone(), listing.name.clone()).await?;
         let input = std::mem::take(&mut call.payload);
         if history.execution().is_some() {
             log.append(Event::TakeOver, &[]).await?;
@@ -64,7 +76,7 @@ impl<'a> Execution<'a> {
         }
         Ok(Self {
             durable,
-            name,
+            listing,
             call,
             log,
             history,
@@ -75,20 +87,20 @@ impl<'a> Execution<'a> {
         })
     }
 
-    /// Gives nothing if it is left for another pod to go on with.
-    pub async fn run(mut self, mut seat: Seat) -> Result<Option<Answer>, Error> {
+    /// An invocation is always seen out, so that the steps it finishes are stored.
+    pub async fn run(mut self, mut seat: Seat, abandoned: &CancellationToken) -> Result<Ending, Error> {
         let mut pause = FIRST_PAUSE;
         loop {
-            let answer = self.invoke(seat).await;
-            if self.is_fenced {
-                return Err(Error::Fenced);
-            }
-            let output = match &answer {
-                Answer::Result(body) => Some(serde_json::from_slice(body).unwrap_or_else(|_| not_durable())),
-                _ => None,
+            let (output, error) = match self.invoke(seat).await {
+                _ if self.is_fenced => return Err(Error::Fenced),
+                // Even if it has concluded: a redelivery will replay it, and collect the result.
+                _ if abandoned.is_cancelled() => return Ok(Ending::Abandoned),
+                Answer::Result(body) => (Some(serde_json::from_slice(&body).unwrap_or_else(|_| not_durable())), None),
+                Answer::Error(error) => (None, Some(error)),
+                Answer::Busy | Answer::Unavailable(_) => (None, None),
             };
             if let Some(answer) = self.conclusion(output.as_ref()) {
-                return self.end(answer).await.map(Some);
+                return self.end(answer).await;
             }
             let timer = if self.has_fired { Some(0) } else { self.history.next_timer() };
             let (cause, wait) = match output.and(timer) {
@@ -97,14 +109,19 @@ impl<'a> Execution<'a> {
                     ("wait", Duration::from_millis(due.saturating_add(1).saturating_sub(now())))
                 }
                 None => {
-                    warn!(execution = self.name, "an invocation failed, and will be replayed; see the handler's log");
+                    warn!(
+                        execution = self.listing.name,
+                        "an invocation failed, and will be replayed; see the handler's log, and check that it uses a durable SDK"
+                    );
                     let longer = (pause * 2).min(LONGEST_PAUSE);
                     ("crash", std::mem::replace(&mut pause, longer))
                 }
             };
             seat = tokio::select! {
                 biased;
-                () = self.durable.stop.cancelled(), if self.durable.store.is_shared => return Ok(None),
+                () = sleep_until(self.call.deadline) => return Ok(Ending::TimedOut(error)),
+                () = abandoned.cancelled() => return Ok(Ending::Abandoned),
+                () = self.durable.stop.cancelled(), if self.durable.store.is_shared => return Ok(Ending::HandedOver),
                 seat = async { sleep(wait).await; self.durable.pool.take().await } => seat,
             };
             self.durable.metrics.replays.with_label_values(&[cause]).inc();
@@ -113,8 +130,10 @@ impl<'a> Execution<'a> {
 
     /// A result too large for the handler's reply comes as a checkpoint instead.
     fn conclusion(&self, output: Option<&Output>) -> Option<Answer> {
-        let result = |json: &Option<String>| {
-            Answer::Result(json.clone().filter(|json| !json.is_empty()).map_or("null".into(), Bytes::from))
+        let result = |json: &Option<String>| match json.as_deref().unwrap_or_default() {
+            "" => Answer::Result("null".into()),
+            json if json.len() > MAX_PAYLOAD_BYTES => Answer::too_large(),
+            json => Answer::Result(json.to_owned().into()),
         };
         let failure = |error: &Option<Value>| {
             let field = |name| error.as_ref().and_then(|error| error[name].as_str());
@@ -130,14 +149,16 @@ impl<'a> Execution<'a> {
         }
     }
 
-    async fn end(&mut self, answer: Answer) -> Result<Answer, Error> {
-        match self.log.end().await {
-            Err(Error::Fenced) => return Err(Error::Fenced),
+    async fn end(mut self, answer: Answer) -> Result<Ending, Error> {
+        match self.log.append(Event::End, &[]).await {
+            Ok(()) => Ok(Ending::Concluded(answer, Some(self.log))),
+            Err(Error::Fenced) => Err(Error::Fenced),
             // The work is done, and what is left in the store is swept up in time.
-            Err(error) => warn!(execution = self.name, "{error}"),
-            Ok(()) => {}
+            Err(error) => {
+                warn!(execution = self.listing.name, "{error}");
+                Ok(Ending::Concluded(answer, None))
+            }
         }
-        Ok(answer)
     }
 
     async fn invoke(&mut self, seat: Seat) -> Answer {
@@ -146,17 +167,17 @@ impl<'a> Execution<'a> {
         let updated: Vec<_> = self.history.take_untold().map(|operation| operation.id.clone()).collect();
         let id = self.history.execution().map(|execution| execution.id.as_str()).unwrap_or_default();
         let event = json!({
-            "DurableExecutionArn": format!("{}:$LATEST/durable-execution/{}/{id}", self.durable.function_arn, self.name),
+            "DurableExecutionArn": format!("{}:$LATEST/durable-execution/{}/{id}", self.durable.function_arn, self.listing.name),
             "CheckpointToken": self.token,
             "InitialExecutionState": self.history.page(0, MAX_PAGE, TimeUnit::Milliseconds),
             "UpdatedOperationIds": updated,
         });
-        let (mailbox, mut requests) = mpsc::channel(1);
-        self.durable.directory.lock().insert(self.name.into(), Some(mailbox));
+        let mut requests = self.listing.open_mailbox();
         let payload = { event }.to_string().into();
         let mut answer =
             std::pin::pin!(seat.invoke(Invocation { request_id: Uuid::new_v4(), payload, ..self.call.clone() }));
         loop {
+            self.listing.set_bytes(self.history.bytes());
             let (request, reply) = tokio::select! {
                 answer = &mut answer => return answer,
                 Some(letter) = requests.recv() => letter,
@@ -200,7 +221,7 @@ impl<'a> Execution<'a> {
 
     async fn store(&mut self, changed: &[Operation]) -> Result<(), Rejection> {
         self.log.append(Event::Checkpoint, changed).await.map_err(|error| {
-            warn!(execution = self.name, "{error}");
+            warn!(execution = self.listing.name, "{error}");
             self.is_fenced = matches!(error, Error::Fenced);
             if self.is_fenced { Rejection::StaleToken } else { Rejection::StoreFailed }
         })

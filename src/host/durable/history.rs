@@ -29,6 +29,10 @@ impl History {
         self.operations.first()
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// The operations as `updates` would leave them. Nothing changes until they are committed.
     pub fn prepare(&self, updates: Vec<Update>, now: Time) -> Result<Vec<Operation>, String> {
         let (mut changed, mut places) = (Vec::<Operation>::new(), HashMap::new());

@@ -5,7 +5,7 @@
 //!
 //! Logs outlive releases, so every later release must read this form.
 
-use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
@@ -31,6 +31,9 @@ pub enum Event {
 struct Entry<O> {
     version: u32,
     event: Event,
+    /// Tells our own write, whose reply was lost, from another host's.
+    #[serde(default)]
+    writer: u64,
     /// Each as it is after the event.
     operations: O,
 }
@@ -39,29 +42,39 @@ struct Entry<O> {
 pub enum Error {
     #[error("another host has taken the execution over")]
     Fenced,
-    #[error("cannot use the checkpoint store: {0:#}")]
-    Store(#[from] anyhow::Error),
+    #[error("cannot use the checkpoint store: {0}")]
+    Store(#[from] object_store::Error),
+    #[error("{0} is not a checkpoint that this release can read; upgrade the host, or delete that folder")]
+    Unreadable(Path),
 }
 
 pub struct Log {
     store: Store,
     name: String,
     next: u64,
+    writer: u64,
     /// What to delete at the end. Take-overs stay, since the host that they fence may yet wake up.
     disposable: Vec<u64>,
 }
 
 impl Log {
     /// The history is empty unless an execution of this name is under way.
-    pub async fn read(store: Store, name: String) -> Result<(Self, History)> {
-        let (mut log, mut history) =
-            (Self { store: store.clone(), name, next: 0, disposable: Vec::new() }, History::default());
+    pub async fn read(store: Store, name: String) -> Result<(Self, History), Error> {
+        let mut log = Self { store: store.clone(), name, next: 0, writer: fastrand::u64(1..), disposable: Vec::new() };
         let listed = store.objects.list(Some(&Path::from(&*log.name)));
-        let mut objects: Vec<_> = listed.map_ok(|object| object.location).try_collect().await?;
-        objects.sort();
-        let mut entries = stream::iter(objects).map(|path| read_entry(store.clone(), path)).buffered(READS_AT_ONCE);
-        while let Some((number, Entry { event, operations, .. })) = entries.try_next().await? {
-            // A gap is what a half-done cleanup leaves.
+        let mut numbers: Vec<_> =
+            listed.map_err(Error::from).and_then(async |object| number_of(object.location)).try_collect().await?;
+        numbers.sort_unstable();
+        let paths: Vec<_> = numbers.iter().map(|number| log.path(*number)).collect();
+        let mut entries = stream::iter(paths).map(|path| read_entry(store.clone(), path)).buffered(READS_AT_ONCE);
+        let mut history = History::default();
+        for number in numbers {
+            // Gaps, and objects that vanish, are a cleanup's doing.
+            let (event, operations) = entries
+                .try_next()
+                .await?
+                .flatten()
+                .map_or((Event::End, Vec::new()), |entry| (entry.event, entry.operations));
             if matches!(event, Event::Start | Event::End) || number != log.next {
                 history = History::default();
             }
@@ -74,18 +87,20 @@ impl Log {
     }
 
     pub async fn append(&mut self, event: Event, operations: &[Operation]) -> Result<(), Error> {
-        let entry = serde_json::to_vec(&Entry { version: VERSION, event, operations }).map_err(anyhow::Error::from)?;
-        if !self.store.create(&self.path(self.next), entry).await? {
-            return Err(Error::Fenced);
+        let entry = Entry { version: VERSION, event, writer: self.writer, operations };
+        let entry = Bytes::from(serde_json::json!(entry).to_string());
+        while !self.store.create(&self.path(self.next), entry.clone()).await? {
+            let found = read_entry(self.store.clone(), self.path(self.next)).await?;
+            // Writing an entry twice is harmless, as it holds states and not changes.
+            let own = found.filter(|found| found.writer == self.writer).ok_or(Error::Fenced)?;
+            self.note(self.next, own.event);
         }
         self.note(self.next, event);
         Ok(())
     }
 
-    /// After this, the same messages start afresh.
-    pub async fn end(&mut self) -> Result<(), Error> {
-        self.append(Event::End, &[]).await?;
-        // The end goes last, so that what a crash leaves here is never taken for work under way.
+    /// For after the end. That entry goes last, so that what a crash leaves is never taken for work under way.
+    pub async fn delete(self) -> Result<(), Error> {
         let mut paths: Vec<_> = self.disposable.iter().map(|number| self.path(*number)).collect();
         let end = Vec::from_iter(paths.pop());
         self.store.delete(paths).await?;
@@ -102,13 +117,17 @@ impl Log {
     }
 }
 
-async fn read_entry(store: Store, path: Path) -> Result<(u64, Entry<Vec<Operation>>)> {
-    let number = path.filename().and_then(|name| name.strip_suffix(".json")?.parse().ok());
-    let bytes = store.objects.get(&path).await?.bytes().await?;
-    let foreign = || format!("{path} is not a checkpoint; delete its folder");
-    let version = serde_json::from_slice::<serde_json::Value>(&bytes).with_context(foreign)?["version"].as_u64();
-    ensure!(version <= Some(VERSION.into()), "{path} was written by a later release; upgrade this host");
-    Ok((number.with_context(foreign)?, serde_json::from_slice(&bytes).ok().with_context(foreign)?))
+fn number_of(path: Path) -> Result<u64, Error> {
+    path.filename().and_then(|name| name.strip_suffix(".json")?.parse().ok()).ok_or(Error::Unreadable(path))
+}
+
+async fn read_entry(store: Store, path: Path) -> Result<Option<Entry<Vec<Operation>>>, Error> {
+    let bytes = match store.objects.get(&path).await {
+        Err(object_store::Error::NotFound { .. }) => return Ok(None),
+        found => found?.bytes().await?,
+    };
+    let entry = serde_json::from_slice::<Entry<_>>(&bytes).ok().filter(|entry| entry.version <= VERSION);
+    entry.map(Some).ok_or(Error::Unreadable(path))
 }
 
 #[cfg(test)]
@@ -120,13 +139,30 @@ mod tests {
     use super::super::operation::TimeUnit;
     use super::*;
 
+    async fn store(folder: &tempfile::TempDir) -> Store {
+        Store::open(url::Url::from_file_path(folder.path()).ok().as_ref(), Duration::MAX).await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_write_whose_reply_was_lost_is_no_take_over() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = store(&folder).await;
+        let (mut log, _) = Log::read(store.clone(), "x".into()).await.unwrap();
+        log.append(Event::Start, &[Operation::default()]).await.unwrap();
+        log.next -= 1;
+        log.append(Event::Checkpoint, &[]).await.unwrap();
+
+        Log::read(store, "x".into()).await.unwrap().0.append(Event::TakeOver, &[]).await.unwrap();
+        assert!(matches!(log.append(Event::Checkpoint, &[]).await, Err(Error::Fenced)));
+    }
+
     #[tokio::test]
     async fn version_1_stays_readable_and_a_later_one_is_named() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(url::Url::from_file_path(folder.path()).ok().as_ref(), Duration::MAX).await.unwrap();
+        let store = store(&folder).await;
         let stored = [
             r#"{"version":1,"event":"start","operations":[{"id":"e","kind":"EXECUTION","status":"STARTED","started":1,"attempts":0,"input":"{}"}]}"#,
-            r#"{"version":1,"event":"takeOver","operations":[]}"#,
+            r#"{"version":1,"event":"takeOver","writer":7,"operations":[]}"#,
             r#"{"version":1,"event":"checkpoint","operations":[{"id":"c","kind":"CONTEXT","status":"SUCCEEDED","started":2,"ended":3,"attempts":1,"replayChildren":true},{"id":"s","kind":"STEP","status":"PENDING","started":2,"parentId":"c","name":"n","subType":"Step","attempts":1,"due":9,"result":"r","error":{"ErrorType":"E"}}]}"#,
         ];
         for (number, entry) in stored.into_iter().enumerate() {
@@ -141,7 +177,10 @@ mod tests {
         ]);
         assert_eq!(history.page(0, 9, TimeUnit::Milliseconds)["Operations"], expected);
 
-        store.create(&"x/0000000003.json".into(), r#"{"version":2}"#.into()).await.unwrap();
+        store
+            .create(&"x/0000000003.json".into(), r#"{"version":2,"event":"end","operations":[]}"#.into())
+            .await
+            .unwrap();
         assert!(Log::read(store, "x".into()).await.err().unwrap().to_string().contains("upgrade"));
     }
 }

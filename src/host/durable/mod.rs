@@ -5,6 +5,7 @@
 
 mod api;
 mod credentials;
+mod directory;
 mod execution;
 mod history;
 mod log;
@@ -15,18 +16,17 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use tokio::sync::Semaphore;
-use tokio::time::timeout_at;
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
-use tracing::warn;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tracing::{info, warn};
 
-use self::api::Directory;
 use self::credentials::Chain;
-use self::execution::Execution;
-use self::log::Error;
+use self::directory::Directory;
+use self::execution::{Ending, Execution};
+use self::log::{Error, Log};
 pub use self::store::Store;
 use super::environment::Environment;
 use super::invocation::{Answer, Invocation};
@@ -34,15 +34,10 @@ use super::pool::{Pool, Seat};
 use crate::telemetry::admin::Server;
 use crate::telemetry::{HostMetrics, Raised};
 
-/// New executions are refused while the events of the open ones take this much.
-const MAX_OPEN_BYTES: usize = 256 << 20;
-const OVERHEAD_BYTES: usize = 24 << 10;
-
 pub struct Durable {
     store: Store,
     pool: Arc<Pool>,
     directory: Directory,
-    room: Semaphore,
     function_name: String,
     function_arn: String,
     metrics: HostMetrics,
@@ -64,15 +59,15 @@ impl Durable {
         let api = Server::start((Ipv4Addr::LOCALHOST, 0).into(), api::router(directory.clone())).await?;
         environment.variables.insert("AWS_ENDPOINT_URL_LAMBDA", format!("http://{}", api.address));
         // The SDK signs its checkpoints, and any keys will do.
-        if Chain::new().await.is_empty().await {
+        if !store.is_shared && Chain::new().await.is_empty().await {
+            info!("the pod has no AWS identity, so the handler gets placeholder keys");
             environment
                 .variables
                 .extend(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].map(|name| (name, "none".into())));
         }
         Ok(Self {
-            _sweeper: AbortOnDropHandle::new(tokio::spawn(store.clone().sweep())),
+            _sweeper: AbortOnDropHandle::new(tokio::spawn(store.clone().sweep(directory.clone()))),
             _api: api,
-            room: Semaphore::new(MAX_OPEN_BYTES),
             function_name: environment.function_name.clone(),
             function_arn: environment.function_arn.clone(),
             store,
@@ -84,28 +79,52 @@ impl Durable {
     }
 
     /// If the caller goes away or its deadline passes, the checkpoints stay for a redelivery.
-    pub async fn execute(&self, call: Invocation, seat: Seat) -> Answer {
-        let (name, deadline) = (self.name(&call.payload), call.deadline);
-        let room = self.room.try_acquire_many((call.payload.len() + OVERHEAD_BYTES) as u32);
-        let (Ok(_room), Some(_listed)) = (room, Listed::new(&self.directory, &name)) else { return Answer::Busy };
-        let _open = Raised::new(&self.metrics.open_executions);
-        let run = async { Execution::open(self, &name, call).await?.run(seat).await };
-        let (result, answer) = match timeout_at(deadline, run).await {
-            Ok(Ok(Some(answer @ Answer::Result(_)))) => ("succeeded", answer),
-            Ok(Ok(Some(answer))) => ("failed", answer),
-            Ok(Ok(None)) => {
-                ("moved", Answer::Unavailable("the host is shutting down; another can resume the execution"))
-            }
-            // Not a refusal, or the two callers would take it from each other by turns.
-            Ok(Err(error @ Error::Fenced)) => ("moved", Answer::error("ExecutionMoved", &error.to_string())),
-            Ok(Err(error @ Error::Store(_))) => {
+    pub async fn execute(self: &Arc<Self>, call: Invocation, seat: Seat, tasks: &TaskTracker) -> Answer {
+        let (abandoned, (reply, answer)) = (CancellationToken::new(), oneshot::channel());
+        let Some(listing) = self.directory.list(&self.name(&call.payload), abandoned.clone()) else {
+            return Answer::Busy;
+        };
+        let (_caller, durable) = (abandoned.clone().drop_guard(), self.clone());
+        tasks.spawn(async move {
+            let (name, open) = (listing.name.clone(), Raised::new(&durable.metrics.open_executions));
+            let ending = async { Execution::open(&durable, listing, call).await?.run(seat, &abandoned).await }.await;
+            let (answer, log) = durable.account_for(&name, ending);
+            drop((open, reply.send(answer)));
+            if let Some(log) = log
+                && let Err(error) = log.delete().await
+            {
                 warn!(execution = name, "{error}");
-                return Answer::Unavailable("the checkpoint store fails; see the host's log");
             }
-            Err(_) => ("timed_out", Answer::error("Sandbox.Timedout", "the execution outlasted the call's deadline")),
+        });
+        answer.await.unwrap_or(Answer::Busy)
+    }
+
+    fn account_for(&self, name: &str, ending: Result<Ending, Error>) -> (Answer, Option<Log>) {
+        let (result, answer, log) = match ending {
+            Ok(Ending::Concluded(answer @ Answer::Result(_), log)) => ("succeeded", answer, log),
+            Ok(Ending::Concluded(answer, log)) => ("failed", answer, log),
+            Ok(Ending::TimedOut(error)) => {
+                let last = error.map(|error| format!("; its last error was {}", String::from_utf8_lossy(&error)));
+                let message = format!("the execution outlasted the call's deadline{}", last.unwrap_or_default());
+                ("timed_out", Answer::error("Sandbox.Timedout", &message), None)
+            }
+            Ok(Ending::HandedOver) => {
+                ("moved", Answer::Unavailable("the host is shutting down; another can resume the execution"), None)
+            }
+            // Not a refusal, or two callers would take it from each other by turns.
+            Ok(Ending::Abandoned) | Err(Error::Fenced) => {
+                ("moved", Answer::error("ExecutionMoved", "another call has taken the execution over"), None)
+            }
+            Err(error @ Error::Unreadable(_)) => {
+                ("failed", Answer::error("UnreadableCheckpoint", &error.to_string()), None)
+            }
+            Err(error @ Error::Store(_)) => {
+                warn!(execution = name, "{error}");
+                return (Answer::Unavailable("the checkpoint store fails; see the host's log"), None);
+            }
         };
         self.metrics.executions.with_label_values(&[result]).inc();
-        answer
+        (answer, log)
     }
 
     /// The same for the same SQS messages in any order, and new each time for any other event.
@@ -113,39 +132,22 @@ impl Durable {
         #[derive(Deserialize)]
         #[serde(rename_all = "PascalCase")]
         struct Event {
-            records: Vec<Record>,
+            records: BTreeSet<Record>,
         }
-        #[derive(Deserialize)]
+        // A dead letter keeps its id, but is other work.
+        #[derive(Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
         #[serde(rename_all = "camelCase")]
         struct Record {
             message_id: String,
+            #[serde(rename = "eventSourceARN")]
+            queue: Option<String>,
+            body: Option<String>,
         }
         match serde_json::from_slice::<Event>(event) {
             Ok(Event { records }) if !records.is_empty() => {
-                let ids: BTreeSet<_> = records.into_iter().map(|record| record.message_id).collect();
-                hex::encode(Sha256::digest(serde_json::json!([self.function_name, ids]).to_string()))
+                hex::encode(Sha256::digest(serde_json::json!([self.function_name, records]).to_string()))
             }
             _ => uuid::Uuid::new_v4().to_string(),
         }
-    }
-}
-
-/// An entry in the directory, for as long as this lives.
-struct Listed<'a>(&'a Directory, &'a str);
-
-impl<'a> Listed<'a> {
-    /// Absent if the execution is already open here.
-    fn new(directory: &'a Directory, name: &'a str) -> Option<Self> {
-        let mut open = directory.lock();
-        (!open.contains_key(name)).then(|| {
-            open.insert(name.into(), None);
-            Self(directory, name)
-        })
-    }
-}
-
-impl Drop for Listed<'_> {
-    fn drop(&mut self) {
-        self.0.lock().remove(self.1);
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
@@ -16,6 +17,7 @@ use tracing::{info, warn};
 use url::Url;
 
 use super::credentials::Chain;
+use super::directory::Directory;
 use crate::host::environment;
 
 /// All that is ever written or deleted is in here.
@@ -49,34 +51,34 @@ impl Store {
     }
 
     /// Gives false if the object exists.
-    pub(super) async fn create(&self, path: &Path, bytes: Vec<u8>) -> Result<bool> {
+    pub(super) async fn create(&self, path: &Path, bytes: Bytes) -> object_store::Result<bool> {
         match self.objects.put_opts(path, bytes.into(), PutMode::Create.into()).await {
             Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
-            created => Ok(created.map(|_| true)?),
+            created => created.map(|_| true),
         }
     }
 
-    pub(super) async fn delete(&self, paths: Vec<Path>) -> Result<()> {
+    pub(super) async fn delete(&self, paths: Vec<Path>) -> object_store::Result<()> {
         let deletions = self.objects.delete_stream(stream::iter(paths).map(Ok).boxed());
         let failures = deletions.filter_map(async |result| {
             result.err().filter(|error| !matches!(error, object_store::Error::NotFound { .. }))
         });
-        std::pin::pin!(failures).next().await.map_or(Ok(()), |error| Err(error.into()))
+        std::pin::pin!(failures).next().await.map_or(Ok(()), Err)
     }
 
     /// Some stores that speak S3 overwrite all the same, and so could not fence.
     async fn check(&self) -> Result<()> {
         let probe = Path::from(format!("probe-{}/0", uuid::Uuid::new_v4()));
-        let fences = self.create(&probe, Vec::new()).await? && !self.create(&probe, Vec::new()).await?;
+        let fences = self.create(&probe, Bytes::new()).await? && !self.create(&probe, Bytes::new()).await?;
         self.objects.delete(&probe).await?;
         ensure!(fences, "it ignores If-None-Match");
         Ok(())
     }
 
     /// Runs for ever, and deletes the executions that have not been written to for long enough.
-    pub(super) async fn sweep(self) {
+    pub(super) async fn sweep(self, open: Directory) {
         loop {
-            match self.sweep_once().await {
+            match self.sweep_once(&open).await {
                 Ok(0) => {}
                 Ok(executions) => info!(executions, "deleted abandoned checkpoints"),
                 Err(error) => warn!("cannot delete abandoned checkpoints; allow listing and deleting: {error}"),
@@ -85,13 +87,13 @@ impl Store {
         }
     }
 
-    async fn sweep_once(&self) -> Result<usize> {
+    async fn sweep_once(&self, open: &Directory) -> Result<usize> {
         let (mut last_writes, mut objects) = (HashMap::<Path, SystemTime>::new(), self.objects.list(None));
         while let Some(object) = objects.try_next().await? {
             let last = last_writes.entry(object.location.parts().take(1).collect()).or_insert(SystemTime::UNIX_EPOCH);
             *last = (*last).max(object.last_modified.into());
         }
-        last_writes.retain(|_, last| last.elapsed().is_ok_and(|age| age > self.keep));
+        last_writes.retain(|name, last| !open.has(name.as_ref()) && last.elapsed().is_ok_and(|age| age > self.keep));
         for execution in last_writes.keys() {
             self.delete(self.objects.list(Some(execution)).map_ok(|object| object.location).try_collect().await?)
                 .await?;

@@ -49,6 +49,11 @@ impl Cause {
             retry_after: None,
         }
     }
+
+    /// The function's own, if it had any, say more than ours.
+    pub fn in_words(self, words: String) -> Self {
+        if words.is_empty() { self } else { Self { message: words, ..self } }
+    }
 }
 
 impl Pipeline {

@@ -79,8 +79,9 @@ impl Pipeline {
                 let keyed = |item: ItemFailure| Some((*batch.keys.get(item.position)?, Cause::of_item(item)));
                 (failed.into_iter().filter_map(keyed).collect(), None)
             }
-            Outcome::Failed { problem, status } => {
-                let cause = Cause::of_call(&problem, status, &self.settings.failures.permanent_statuses);
+            Outcome::Failed { problem, status, words } => {
+                let cause =
+                    Cause::of_call(&problem, status, &self.settings.failures.permanent_statuses).in_words(words);
                 (batch.keys.iter().map(|key| (*key, cause.clone())).collect(), Some(problem))
             }
         };

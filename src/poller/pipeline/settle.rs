@@ -25,8 +25,7 @@ impl Pipeline {
     /// Leaves the message to SQS, to be delivered again.
     pub(super) fn give_back(&mut self, key: Key, when: Return, now: Instant) {
         if let Some(sent) = self.ledger.remove(key).and_then(|held| held.sent) {
-            let (Return::Within(delay) | Return::After(delay)) = when;
-            self.ages.given_back(sent, now + delay, now);
+            self.ages.given_back(sent, now + when.delay(), now);
         }
         if self.upkeep.may_change_visibility() {
             self.leases.give_back(key, when, now);

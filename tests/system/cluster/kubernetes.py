@@ -5,9 +5,11 @@ import os
 import subprocess
 import sys
 import urllib.request
+from contextlib import contextmanager
 from pathlib import Path
 
 import support
+from hosting import python
 from support import eventually
 
 # The test process, as pods see it.
@@ -98,12 +100,12 @@ def binding(name, queue_url, target_url, metadata=None, **spec):
     return support.binding(name, {"queue": {"url": queue_url}, "target": {"url": target_url}} | spec, **metadata or {})
 
 
-def python_deployment(name, script, *arguments, replicas=1):
-    """No Python image can be pulled here, so its pods borrow this machine's Python, read-only."""
+def borrowing_deployment(name, command, replicas=1):
+    """No Python image can be pulled here, so its pods borrow this machine's programs, read-only."""
     container = {
         "name": name,
         "image": "localhost/busybox:test",
-        "command": ["chroot", "/machine", sys.executable, "-B", str(Path(__file__).with_name(script)), *arguments],
+        "command": ["chroot", "/machine", *map(str, command)],
         "env": [{"name": "PYTHONPATH", "value": str(support.ROOT / "tests/system")}],
         "ports": [{"name": "http", "containerPort": 8080}],
         "readinessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1},
@@ -113,3 +115,30 @@ def python_deployment(name, script, *arguments, replicas=1):
     template = {"metadata": {"labels": {"app": name}}, "spec": pod | {"terminationGracePeriodSeconds": 5}}
     spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}
     return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}
+
+
+def python_deployment(name, script, *arguments, replicas=1):
+    return borrowing_deployment(name, [sys.executable, "-B", Path(__file__).with_name(script), *arguments], replicas)
+
+
+def hosted_function(folder, handler, workers):
+    """The Deployment and Service `f`: two pods that run a Python handler, with the host as their PID 1."""
+    host = [support.BINARY, "host", f"--workers={workers}", "--", *python(handler)]
+    deployment = borrowing_deployment("f", ["env", "-C", folder, *host], replicas=2)
+    [container] = deployment["spec"]["template"]["spec"]["containers"]
+    container["readinessProbe"] = {"httpGet": {"path": "/readyz", "port": "http"}, "periodSeconds": 1}
+    return deployment, service("f", selector={"app": "f"}, ports=[{"port": 80, "targetPort": "http"}])
+
+
+def leader():
+    return Namespace("sqs-bridge").get("lease", "sqs-bridge")["spec"].get("holderIdentity", "")
+
+
+@contextmanager
+def dropping(*rule):
+    """Drops the packets that match, inside the cluster's own network namespace."""
+    run("iptables", "-I", *rule, "-j", "DROP")
+    try:
+        yield
+    finally:
+        run("iptables", "-D", *rule, "-j", "DROP")

@@ -5,7 +5,7 @@ from http import HTTPStatus
 
 import support
 from faulty_queue import HANG
-from kubernetes import HOST, binding, run, service
+from kubernetes import HOST, binding, dropping, run, service
 from support import depth, eventually
 
 
@@ -52,26 +52,14 @@ def test_each_cause_is_shown_and_clears(namespace, sqs, faulty):
         reasons = {each["metadata"]["name"]: reason for reason, each in cases.items()}
         namespace.apply(cases["PodsUnreadable"], binding("other", faulty.url("filtering"), function))
         namespace.ready("hidden")
-        rule = [
-            "FORWARD",
-            "-d",
-            namespace.pollers("hidden")[0]["status"]["podIP"],
-            "-p",
-            "tcp",
-            "--dport",
-            "9090",
-            "-j",
-            "DROP",
-        ]
-        run("iptables", "-I", *rule)
-        try:
+        with dropping(
+            "FORWARD", "-d", namespace.pollers("hidden")[0]["status"]["podIP"], "-p", "tcp", "--dport", "9090"
+        ):
             for name in replies:
                 sqs.send_message(QueueUrl=sqs.get_queue_url(QueueName=name)["QueueUrl"], MessageBody=name)
             namespace.apply(*cases.values())
             wait_for_reasons(namespace, reasons)
             assert "allow sqs:ReceiveMessage" in namespace.kubectl("get", "qb", "denied", "-o", "wide")
-        finally:
-            run("iptables", "-D", *rule)
 
         def warnings():
             events = namespace.get("events", "--field-selector", "involvedObject.kind=QueueBinding,type=Warning")

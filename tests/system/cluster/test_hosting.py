@@ -3,32 +3,16 @@
 import json
 
 import support
-from hosting import python
-from kubernetes import python_deployment, service
+from kubernetes import hosted_function
 from support import depth, eventually
 
 
 def test_the_python_example_serves_a_binding_through_a_rollout(open_namespace, sqs):
     namespace = open_namespace
     url, dead = support.queue_with_dead_letters(sqs, namespace.name, 1, VisibilityTimeout="5")
-    deployment = python_deployment("f", "", replicas=2)
-    [container] = deployment["spec"]["template"]["spec"]["containers"]
-    in_folder = ["env", "-C", str(support.ROOT / "examples/python")]
-    container["command"] = [
-        "chroot",
-        "/machine",
-        *in_folder,
-        str(support.BINARY),
-        "host",
-        "--workers=2",
-        "--",
-        *python("app.handler"),
-    ]
-    container["readinessProbe"] = {"httpGet": {"path": "/readyz", "port": "http"}, "periodSeconds": 1}
     target = {"service": {"name": "f"}, "routing": "Pods"}
     namespace.apply(
-        deployment,
-        service("f", selector={"app": "f"}, ports=[{"port": 80, "targetPort": "http"}]),
+        *hosted_function(support.ROOT / "examples/python", "app.handler", workers=2),
         support.binding("b", {"queue": {"url": url}, "target": target, "limits": {"concurrencyPerEndpoint": 2}}),
     )
     namespace.ready("b")

@@ -1,10 +1,9 @@
 """A real Prometheus on the cluster's pods, with the chart's PodMonitor, alerts and dashboards."""
 
 import json
-import os
 import subprocess
 import urllib.parse
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from http import HTTPStatus
 
 import pytest
@@ -80,20 +79,20 @@ def test_each_alert_fires_when_it_should_and_only_then(chart, tmp_path):
 
 @contextmanager
 def prometheus(monitor, folder):
-    """Scrapes as the Prometheus Operator would set it up for the PodMonitor. Gives a function that queries it."""
+    """Gives a query function. Debian's build cannot discover pods, so it gets those that the PodMonitor picks now."""
     [endpoint] = monitor["podMetricsEndpoints"]
     selector = ",".join(f"{key}={value}" for key, value in monitor["selector"]["matchLabels"].items())
-    pods = {
-        "role": "pod",
-        "kubeconfig_file": os.environ["KUBECONFIG"],
-        "selectors": [{"role": "pod", "label": selector}],
-    }
-    relabel = [
-        {"source_labels": ["__meta_kubernetes_pod_container_port_name"], "regex": endpoint["port"], "action": "keep"},
-        {"source_labels": ["__meta_kubernetes_namespace"], "target_label": "namespace"},
+    targets = [
+        {
+            "targets": [f"{pod['status']['podIP']}:{port['containerPort']}"],
+            "labels": {"namespace": pod["metadata"]["namespace"]},
+        }
+        for pod in Namespace("default").get("pods", "-A", "-l", selector)["items"]
+        for port in pod["spec"]["containers"][0]["ports"]
+        if port["name"] == endpoint["port"] and "podIP" in pod["status"]
     ]
     job = {"job_name": "pods", "scrape_interval": "1s", "honor_labels": endpoint["honorLabels"]}
-    config = {"scrape_configs": [job | {"kubernetes_sd_configs": [pods], "relabel_configs": relabel}]}
+    config = {"scrape_configs": [job | {"static_configs": targets}]}
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
 
     def query(expression):
@@ -128,12 +127,14 @@ def test_every_panel_has_data_and_deleted_matches_the_queue(chart, namespace, sq
             return HTTPStatus(500)
         return {"batchItemFailures": [{"itemIdentifier": each["messageId"], "retryable": False} for each in hopeless]}
 
-    with support.function(handler, HOST) as function, prometheus(chart["PodMonitor"][0]["spec"], tmp_path) as query:
+    with support.function(handler, HOST) as function, ExitStack() as stack:
         filters = [{"pattern": '{"messageId": [{"anything-but": {"suffix": "0"}}]}'}]
         namespace.apply(
             binding("orders", faulty.url(namespace.name), function, filters=filters, pods={"minReplicas": 2})
         )
-        namespace.ready("orders")
+        namespace.kubectl("wait", "--for=create", "deployment/orders-sqs-poller")
+        namespace.kubectl("rollout", "status", "deployment/orders-sqs-poller", "--timeout=2m")
+        query = stack.enter_context(prometheus(chart["PodMonitor"][0]["spec"], tmp_path))
         ours = f'namespace="{namespace.name}"'
         with support.load(sqs, url, 100) as sent:
             eventually(lambda: len(sent) > 500)

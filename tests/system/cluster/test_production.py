@@ -6,14 +6,10 @@ import time
 import support
 import yaml
 from conftest import restricted_namespace
-from kubernetes import HOST, Namespace, binding, can, kill_container, run
+from kubernetes import HOST, Namespace, binding, can, kill_container, leader, run
 from support import depth, eventually
 
 CONTROLLER = Namespace("sqs-bridge")
-
-
-def leader():
-    return CONTROLLER.get("lease", "sqs-bridge")["spec"].get("holderIdentity", "")
 
 
 def test_a_killed_leader_and_an_upgrade_delay_and_repeat_nothing(install, namespace, sqs):
@@ -71,7 +67,8 @@ def test_watched_namespaces_need_no_cluster_wide_right_and_nothing_drifts(instal
         run("kubectl", "delete", "namespace", second.name, unwatched.name, "--wait=false")
 
 
-def test_imported_bindings_and_the_manuals_manifests_pass_the_api_server(namespace):
+def test_imported_bindings_and_the_manuals_manifests_pass_the_api_server(open_namespace):
+    namespace = open_namespace
     imported = subprocess.check_output([support.BINARY, "import", support.ROOT / "tests/data/mappings.json"], text=True)
     pages = [support.ROOT / "README.md", *support.ROOT.glob("docs/*.md")]
     blocks = [part.split("```")[0] for page in pages for part in page.read_text().split("```yaml\n")[1:]]

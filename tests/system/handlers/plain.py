@@ -39,3 +39,13 @@ def probe(event, context):
         "trace": os.environ["_X_AMZN_TRACE_ID"],
         "padding": "x" * event.get("padding", 0),
     }
+
+
+def journal(event, _):
+    """Appends each call to a file that all pods share, in one write."""
+    queue = event["Records"][0]["eventSourceARN"].rsplit(":", 1)[1]
+    with open(os.environ["JOURNAL"], "ab", buffering=0) as file:
+        file.write(
+            f"{time.time()} {queue} {' '.join(record['body'].strip() for record in event['Records'])}\n".encode()
+        )
+    time.sleep(0.01)
