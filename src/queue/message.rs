@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use md5::{Digest, Md5};
 use serde::de::Error as _;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 use serde_with::skip_serializing_none;
 
@@ -104,16 +104,23 @@ pub fn attributes_digest(attributes: &BTreeMap<String, Attribute>) -> Option<Str
 /// A message body, kept as the JSON string that SQS sent, quotes and escapes included.
 ///
 /// Lambda's event needs it in the same form, so a body that nobody inspects is never decoded.
-#[derive(Clone, Serialize)]
-pub struct Body(Arc<Box<RawValue>>);
+#[derive(Clone)]
+pub struct Body(Arc<str>);
 
 impl Body {
     pub fn new(text: &str) -> Self {
-        Self(Arc::new(serde_json::value::to_raw_value(text).expect("every string has a JSON form")))
+        Self(serde_json::to_string(text).expect("every string has a JSON form").into())
+    }
+
+    /// `json` must start and end with a quote.
+    pub(super) fn of_json(json: &str) -> Self {
+        let body = Self(json.into());
+        // Needless `\uXXXX` escapes could make one message outgrow an event; ours at most double it.
+        if json.len() > 2 * MAX_MESSAGE_BYTES + 2 { Self::new(&body.text()) } else { body }
     }
 
     pub fn as_json(&self) -> &str {
-        self.0.get()
+        &self.0
     }
 
     pub fn text(&self) -> Cow<'_, str> {
@@ -133,10 +140,13 @@ impl<'de> Deserialize<'de> for Body {
         if !json.get().starts_with('"') {
             return Err(D::Error::custom("a message body is not a string"));
         }
-        let body = Self(Arc::new(json));
-        // Needless `\uXXXX` escapes could make one message outgrow an event; ours at most double it.
-        let bloated = body.as_json().len() > 2 * MAX_MESSAGE_BYTES + 2;
-        Ok(if bloated { Self::new(&body.text()) } else { body })
+        Ok(Self::of_json(json.get()))
+    }
+}
+
+impl Serialize for Body {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serde_json::from_str::<&RawValue>(&self.0).map_err(serde::ser::Error::custom)?.serialize(serializer)
     }
 }
 

@@ -7,6 +7,7 @@ mod error;
 mod message;
 mod outgoing;
 mod raw_reply;
+pub mod receive_reply;
 pub mod sns;
 mod sqs;
 

@@ -1,4 +1,4 @@
-//! Parses a successful `ReceiveMessage` reply in the SDK's place.
+//! Takes a successful `ReceiveMessage` reply from the SDK before it parses it.
 //!
 //! The SDK would unescape every body, only for us to escape it again into the event. It still
 //! signs the call, picks the endpoint and parses errors.
@@ -12,14 +12,13 @@ use aws_sdk_sqs::operation::receive_message::ReceiveMessageOutput;
 use aws_smithy_runtime_api::client::interceptors::context::{Error, Output};
 use aws_smithy_runtime_api::client::orchestrator::{HttpResponse, Metadata, OrchestratorError};
 use aws_smithy_runtime_api::client::ser_de::{DeserializeResponse, SharedResponseDeserializer};
-use serde::Deserialize;
 
-use super::{Message, QueueError};
+use super::{Message, QueueError, receive_reply};
 use crate::api::Reason;
 
 tokio::task_local! {
     /// The SDK's output type cannot carry our messages, so they go round it.
-    static PARSED: Cell<Option<Result<Vec<Message>, QueueError>>>;
+    static PARSED: Cell<Option<Vec<Message>>>;
 }
 
 #[derive(Debug)]
@@ -34,23 +33,10 @@ impl RawReply {
     {
         let call = async {
             receive.await?;
-            PARSED.with(Cell::take).unwrap_or_else(|| parse(&[]))
+            PARSED.with(Cell::take).ok_or_else(|| QueueError::new(Reason::QueueError, "the reply is not SQS's JSON"))
         };
         PARSED.scope(Cell::new(None), call).await
     }
-}
-
-fn parse(json: &[u8]) -> Result<Vec<Message>, QueueError> {
-    #[derive(Deserialize)]
-    struct Reply {
-        #[serde(rename = "Messages")]
-        messages: Option<Vec<Message>>,
-    }
-    // The parser's own message could quote a body.
-    let reply: Reply = serde_json::from_slice(json).map_err(|error| {
-        QueueError::new(Reason::QueueError, format!("the reply is not SQS's JSON, at byte {}", error.column()))
-    })?;
-    Ok(reply.messages.unwrap_or_default())
 }
 
 impl Intercept for RawReply {
@@ -78,8 +64,8 @@ impl DeserializeResponse for RawReply {
         response: &HttpResponse,
         _: &ConfigBag,
     ) -> Result<Output, OrchestratorError<Error>> {
-        let messages = parse(response.body().bytes().unwrap_or_default());
-        PARSED.try_with(|parsed| parsed.set(Some(messages))).map_err(OrchestratorError::other)?;
+        let messages = receive_reply::parse(response.body().bytes().unwrap_or_default());
+        PARSED.try_with(|parsed| parsed.set(messages)).map_err(OrchestratorError::other)?;
         Ok(Output::erase(ReceiveMessageOutput::builder().build()))
     }
 }

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use serde_json::{Value, json};
 use sqs_bridge::api::spec::QueueRef;
 use sqs_bridge::filter::{self, Filter, Pattern};
-use sqs_bridge::queue::{Message, QueueAddress, is_queue_name, sns};
+use sqs_bridge::queue::{Message, QueueAddress, is_queue_name, receive_reply, sns};
 use sqs_bridge::target::{Outcome, reply};
 
 static PARSER: LazyLock<String> = LazyLock::new(|| std::env::var("PARSER").unwrap());
@@ -16,6 +16,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let text = &String::from_utf8_lossy(bytes);
     match PARSER.as_str() {
         "patterns" => drop(patterns(text)),
+        "receives" => drop(receives(bytes)),
         "replies" => replies(bytes),
         "addresses" => drop(addresses(text)),
         "envelopes" => drop(envelopes(text)),
@@ -32,6 +33,15 @@ fn patterns(text: &str) -> Option<()> {
         pattern.parse::<Value>().ok()?.as_object().filter(|all| all.len() == 1 && all["body"].is_object()).cloned();
     let whole = fields.and(body.parse().ok().filter(Value::is_object))?;
     assert_eq!(passes, Pattern::parse(&pattern).unwrap().matches(&json!({"body": whole})));
+    Some(())
+}
+
+/// Cutting the bodies out must give what a JSON parser gives.
+fn receives(reply: &[u8]) -> Option<()> {
+    let (messages, plain) = (receive_reply::parse(reply)?, serde_json::from_slice::<Value>(reply).ok()?);
+    for (position, message) in messages.iter().enumerate() {
+        assert_eq!(plain["Messages"][position]["Body"], *message.body.text());
+    }
     Some(())
 }
 
