@@ -27,6 +27,8 @@ def test_the_deployment_grows_under_a_steady_load_and_shrinks_after_it(namespace
         with support.load(sqs, url, 1000, body=lambda number: f"{number:<3000}") as sent:
             eventually(lambda: len(sent) > 30_000)
             print(eventually(is_settled, seconds=240))
+            watch = ["get", "qb", "steady", "--watch-only", "-o", "name", "--request-timeout=30s"]
+            assert len(namespace.kubectl(*watch).split()) <= 4, "status is written at most every 10 s"
         eventually(lambda: len(namespace.get("pods")["items"]) == 1 and status()["pollers"] == 2, seconds=240)
     assert (sorted(seen), depth(sqs, url), depth(sqs, dead)) == (sent, (0, 0), (0, 0))
 
