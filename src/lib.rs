@@ -1,7 +1,8 @@
 //! AWS Lambda's SQS trigger, for Kubernetes.
 //!
 //! This library exists for the `sqs-bridge` binary, its tests and its benchmarks; it is not a
-//! stable API. Imports point one way: [`cli`] → [`controller`] | [`poller`] | [`host`] | [`dlq`] | [`import`] → the rest.
+//! stable API. Imports point one way:
+//! [`cli`] → [`controller`] | [`poller`] | [`host`] | [`dlq`] | [`import`] → the rest.
 
 pub mod api;
 pub mod cli;

@@ -45,7 +45,7 @@ pub async fn run() -> anyhow::Result<()> {
             server.kill().await?;
         }
         let [(direct, _), (hosted, mib)] = medians[..] else { unreachable!() };
-        println!("host, {} KB event: median {hosted:.0?}, {direct:.0?} as a plain server; {mib:.1} MiB", bytes >> 10);
+        println!("host, {} KB event: median {hosted:.2?}, {direct:.2?} as a plain server; {mib:.1} MiB", bytes >> 10);
     }
     waiting_executions(&client).await
 }
@@ -87,7 +87,10 @@ async fn start(client: &Client, role: &str, host_arguments: Option<&str>) -> any
 }
 
 async fn call(client: &Client, url: &str, body: Bytes) -> anyhow::Result<(StatusCode, Bytes)> {
-    let (head, body) = client.request(Request::post(url).body(body.into())?).await?.into_parts();
+    let (head, body) = client
+        .request(Request::post(url).header("content-type", "application/json").body(body.into())?)
+        .await?
+        .into_parts();
     Ok((head.status, body.collect().await?.to_bytes()))
 }
 

@@ -130,10 +130,16 @@ impl Children<'_> {
         annotations.insert(BINDING_ANNOTATION.into(), self.binding.name_any());
         let (volumes, mounts) = self.volumes();
         let pull_secrets: Vec<_> = self.defaults.image_pull_secrets.iter().map(|name| json!({"name": name})).collect();
-        let default_resources = json!({"requests": {"cpu": "50m", "memory": "32Mi"}, "limits": {"memory": format!("{}Mi", DEFAULT_MEMORY_LIMIT >> 20)}});
+        let default_resources = json!({
+            "requests": {"cpu": "50m", "memory": "32Mi"},
+            "limits": {"memory": format!("{}Mi", DEFAULT_MEMORY_LIMIT >> 20)},
+        });
         let resources = pods.resources.as_ref().map_or(default_resources, |resources| json!(resources));
         // Pods are ready as soon as they run, so that an edit takes effect even while SQS is down.
-        let probe = |period, failures| json!({"httpGet": {"path": "/healthz", "port": "admin"}, "periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures});
+        let probe = |period, failures| {
+            let get = json!({"path": "/healthz", "port": "admin"});
+            json!({"httpGet": get, "periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures})
+        };
         json!({
             "metadata": {"labels": labels, "annotations": annotations},
             "spec": {

@@ -78,7 +78,12 @@ pub fn convert(
         let name = names.binding(queue, function);
         let convert = || {
             let (spec, notes) = mapping.to_spec(names.service(function), functions)?;
-            let mut binding = json!({"apiVersion": QueueBinding::api_version(&()), "kind": QueueBinding::kind(&()), "metadata": {"name": name}, "spec": spec});
+            let mut binding = json!({
+                "apiVersion": QueueBinding::api_version(&()),
+                "kind": QueueBinding::kind(&()),
+                "metadata": {"name": name},
+                "spec": spec,
+            });
             if let Some(namespace) = namespace {
                 binding["metadata"]["namespace"] = json!(namespace);
             }

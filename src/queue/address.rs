@@ -102,7 +102,7 @@ impl QueueAddress {
             return Err(malformed());
         };
         let (.., suffix, _) = PARTITIONS.iter().find(|(known, ..)| *known == partition).ok_or_else(malformed)?;
-        if !is_host_label(region) || account.parse::<u64>().is_err() {
+        if !is_host_label(region) || !is_host_label(account) || account.parse::<u64>().is_err() {
             return Err(malformed());
         }
         Ok(Self {
@@ -115,10 +115,8 @@ impl QueueAddress {
 
     fn from_url(url: &Url, given_region: Option<&str>) -> Result<Self, Invalid> {
         let path: Vec<_> = url.path().trim_matches('/').split('/').collect();
-        let ([_, .., name], None) = (&path[..], url.query()) else {
-            let problem = "must end in /ACCOUNT/NAME, as `aws sqs get-queue-url` prints it";
-            return Err(Invalid::new("queue.url", problem));
-        };
+        let malformed = || Invalid::new("queue.url", "must end in /ACCOUNT/NAME, as `aws sqs get-queue-url` prints it");
+        let ([.., account, name], None) = (&path[..], url.query()) else { return Err(malformed()) };
         let host = url.host_str().unwrap_or_default();
         let labels_before =
             |suffix: &str| Some(host.strip_suffix(suffix)?.strip_suffix('.')?.split('.').collect::<Vec<_>>());
@@ -136,6 +134,10 @@ impl QueueAddress {
             }
             _ => (given_region.or_else(|| emulated_region(host, &path)).unwrap_or(DEFAULT_REGION), origin),
         };
+        // Both go into the ARN, where a star would widen an IAM policy.
+        if !is_host_label(account) || !is_host_label(region) {
+            return Err(malformed());
+        }
         Ok(Self {
             name: queue_name("queue.url", name)?,
             url: url.as_str().trim_end_matches('/').into(),
@@ -147,7 +149,10 @@ impl QueueAddress {
 
 /// LocalStack shows the Region in the host or in the path, by configuration.
 fn emulated_region<'a>(host: &'a str, path: &[&'a str]) -> Option<&'a str> {
-    let looks_like_region = |part: &&str| matches!(part.split('-').collect::<Vec<_>>()[..], [area, _, .., number] if area.len() == 2 && number.parse::<u8>().is_ok());
+    let looks_like_region = |part: &&str| match part.split('-').collect::<Vec<_>>()[..] {
+        [area, _, .., number] => area.len() == 2 && number.parse::<u8>().is_ok(),
+        _ => false,
+    };
     match (&host.split('.').collect::<Vec<_>>()[..], path) {
         (["sqs", region, ..] | [region, "queue", ..], _) | (_, ["queue", region, _, _]) => {
             Some(*region).filter(looks_like_region)

@@ -233,7 +233,10 @@ impl Target for HttpTarget {
             Ok(url) => self.post(&session, url, id, records).await,
             Err(error) => unreachable(&error.to_string()),
         };
-        pod.succeeded = matches!(&outcome, Outcome::Answered { failed } if failed.iter().filter(|item| !item.is_permanent).count() < records.len());
+        pod.succeeded = match &outcome {
+            Outcome::Answered { failed } => failed.iter().filter(|item| !item.is_permanent).count() < records.len(),
+            _ => false,
+        };
         outcome
     }
 }

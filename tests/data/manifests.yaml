@@ -81,3 +81,5 @@
 - {invalid: deadLetter.queue, beyondCel: true, spec: {deadLetter: {queue: {arn: "arn:aws:sqs:us-east-1:1:q"}}}}
 - {invalid: deadLetter.queue, spec: {deadLetter: {queue: {url: "http://sqs/1/d.fifo"}}}}
 - {invalid: deadLetter.queue.url, spec: {deadLetter: {queue: {url: "sqs/1/d"}}}}
+- {spec: {queue: {url: "https://sqs.eu-west-1.amazonaws.com/1:*/q"}}, invalid: queue.url, beyondCel: true}
+- {spec: {queue: {url: "https://sqs.*.amazonaws.com/1/q"}}, invalid: queue.url, beyondCel: true}

@@ -76,7 +76,8 @@ impl Args {
         let (queue, info) = open(&address).await?;
         if let Some(redrive) = info.redrive.as_ref().filter(|_| !self.spend_tries) {
             bail!(
-                "{} looks like a live queue, and reading spends its messages' tries; name its dead-letter queue {}, or pass --spend-tries",
+                "{} looks like a live queue, and reading spends its messages' tries; name its dead-letter queue \
+                 {}, or pass --spend-tries",
                 address.name,
                 redrive.dead_letter_arn
             );

@@ -61,7 +61,14 @@ impl Summary {
 
     pub fn json(&self) -> Value {
         let each = self.largest_first().into_iter().map(|((code, origin, source), group)| {
-            json!({"count": group.count, "code": code, "origin": origin, "source": source, "oldest": timestamp(group.oldest), "example": group.example})
+            json!({
+                "count": group.count,
+                "code": code,
+                "origin": origin,
+                "source": source,
+                "oldest": timestamp(group.oldest),
+                "example": group.example,
+            })
         });
         each.collect()
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::time::{sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 use uuid::Uuid;
@@ -94,7 +94,7 @@ impl<'a> Execution<'a> {
             let (output, error) = match self.invoke(seat).await {
                 _ if self.is_fenced => return Err(Error::Fenced),
                 // Even if it has concluded: a redelivery will replay it, and collect the result.
-                _ if abandoned.is_cancelled() => return Ok(Ending::Abandoned),
+                _ if abandoned.is_cancelled() => return Ok(self.abandoned()),
                 Answer::Result(body) => (Some(serde_json::from_slice(&body).unwrap_or_else(|_| not_durable())), None),
                 Answer::Error(error) => (None, Some(error)),
                 Answer::Busy | Answer::Unavailable(_) => (None, None),
@@ -111,7 +111,7 @@ impl<'a> Execution<'a> {
                 None => {
                     warn!(
                         execution = self.listing.name,
-                        "an invocation failed, and will be replayed; see the handler's log, and check that it uses a durable SDK"
+                        "replaying a failed invocation; see the handler's log, and check that it uses a durable SDK"
                     );
                     let longer = (pause * 2).min(LONGEST_PAUSE);
                     ("crash", std::mem::replace(&mut pause, longer))
@@ -120,11 +120,20 @@ impl<'a> Execution<'a> {
             seat = tokio::select! {
                 biased;
                 () = sleep_until(self.call.deadline) => return Ok(Ending::TimedOut(error)),
-                () = abandoned.cancelled() => return Ok(Ending::Abandoned),
+                () = abandoned.cancelled() => return Ok(self.abandoned()),
                 () = self.durable.stop.cancelled(), if self.durable.store.is_shared => return Ok(Ending::HandedOver),
                 seat = async { sleep(wait).await; self.durable.pool.take().await } => seat,
             };
             self.durable.metrics.replays.with_label_values(&[cause]).inc();
+        }
+    }
+
+    /// A caller hangs up at its deadline, which by our clock can be a moment early.
+    fn abandoned(&self) -> Ending {
+        if Instant::now() + Duration::from_secs(1) > self.call.deadline {
+            Ending::TimedOut(None)
+        } else {
+            Ending::Abandoned
         }
     }
 
@@ -166,8 +175,9 @@ impl<'a> Execution<'a> {
         self.history.fire_timers(now());
         let updated: Vec<_> = self.history.take_untold().map(|operation| operation.id.clone()).collect();
         let id = self.history.execution().map(|execution| execution.id.as_str()).unwrap_or_default();
+        let arn = format!("{}:$LATEST/durable-execution/{}/{id}", self.durable.function_arn, self.listing.name);
         let event = json!({
-            "DurableExecutionArn": format!("{}:$LATEST/durable-execution/{}/{id}", self.durable.function_arn, self.listing.name),
+            "DurableExecutionArn": arn,
             "CheckpointToken": self.token,
             "InitialExecutionState": self.history.page(0, MAX_PAGE, TimeUnit::Milliseconds),
             "UpdatedOperationIds": updated,
