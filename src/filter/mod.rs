@@ -137,9 +137,11 @@ mod tests {
             (r#"{"$or": [{"body": ["x"]}, {"body": {"a": [1]}}]}"#, r#"{"a": 1}"#, true),
             (r#"{"messageAttributes": {"kind": {"stringValue": ["order"]}}}"#, "plain", true),
             (r#"{"messageAttributes": {"kind": {"stringValue": ["order"]}}, "body": ["x"]}"#, "y", false),
+            (r#"{"body": {"a": [1]}}"#, &too_deep, true),
             (r#"{"body": {"b": [1]}}"#, &too_deep, true),
             (r#"{"body": {"a": {"b": [1]}}}"#, r#"{"a.b": 1, "c": 2}"#, true),
             (r#"{"body": {"$or": [{"a": [2]}, {"c": [2]}]}}"#, r#"{"a": 1, "c": 2}"#, true),
+            (r#"{"body": {"a": [1]}}"#, r#"{"a": 1, "b": 1e999}"#, true),
             (r#"{"body": {"b": [1]}}"#, r#"{"a": 1, "b": 1e999}"#, true),
         ] {
             let metadata = || json!({"messageAttributes": {"kind": {"stringValue": "order"}}}).to_string();

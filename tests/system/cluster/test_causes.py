@@ -27,7 +27,7 @@ def test_each_cause_is_shown_and_clears(namespace, sqs, faulty):
     replies = {"refusing": HTTPStatus(503), "failing": HTTPStatus(500), "garbled": "OK"}
     keys = ["--from-literal=AWS_ACCESS_KEY_ID=dummy", "--from-literal=AWS_SECRET_ACCESS_KEY=dummy"]
     header = {"name": "Authorization", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "AWS_ACCESS_KEY_ID"}}}
-    namespace.apply(service("ports", ports=[{"name": "web", "port": 80}]))
+    namespace.apply(service("ports", ports=[{"name": "web", "port": 80}, {"name": "admin", "port": 81}]))
 
     with support.function(lambda event: replies.get(event["Records"][0]["body"]), HOST) as function:
 
@@ -60,6 +60,8 @@ def test_each_cause_is_shown_and_clears(namespace, sqs, faulty):
             namespace.apply(*cases.values())
             wait_for_reasons(namespace, reasons)
             assert "allow sqs:ReceiveMessage" in namespace.kubectl("get", "qb", "denied", "-o", "wide")
+            assert "[web, admin]" in namespace.shows("port", "Ready", "False", "PortNotFound")
+            assert "Secret keys" in namespace.shows("keys", "Ready", "False", "NoCredentials")
 
         def warnings():
             events = namespace.get("events", "--field-selector", "involvedObject.kind=QueueBinding,type=Warning")
