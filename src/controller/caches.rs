@@ -26,7 +26,6 @@ pub type BindingRef = ObjectRef<Watched>;
 pub type Changes = BoxStream<'static, BindingRef>;
 
 /// One namespace, or all of them.
-#[derive(Clone)]
 pub struct Scope {
     pub client: Client,
     pub namespace: Option<String>,

@@ -7,7 +7,6 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use futures::stream::{self, FuturesUnordered};
 use futures::{FutureExt, StreamExt};
-use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
@@ -28,8 +27,7 @@ const POLL: Duration = Duration::from_secs(1);
 /// The queue counts as read through when it has shown no old letter for this long.
 const QUIET: Duration = Duration::from_millis(1900);
 
-#[derive(Debug, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Default)]
 pub struct Tally {
     pub seen: usize,
     pub chosen: usize,

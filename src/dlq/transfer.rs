@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use crate::api::{Problem, Reason, failure};
 use crate::queue::{
-    CALL_DEADLINE, EntryResult, MAX_WAIT, Message, Operation, Outgoing, Queue, QueueAddress, QueueError, within,
+    CALL_DEADLINE, EntryResult, Message, Operation, Outgoing, Queue, QueueAddress, QueueError, RECEIVE_DEADLINE, within,
 };
 
 const TRIES: u32 = 4;
@@ -18,7 +18,7 @@ pub async fn persist<T, F>(operation: Operation, mut call: impl FnMut() -> F) ->
 where
     F: Future<Output = Result<T, QueueError>>,
 {
-    let deadline = if operation == Operation::Receive { CALL_DEADLINE + MAX_WAIT } else { CALL_DEADLINE };
+    let deadline = if operation == Operation::Receive { RECEIVE_DEADLINE } else { CALL_DEADLINE };
     let mut tries = 0;
     loop {
         tries += 1;

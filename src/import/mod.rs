@@ -23,8 +23,12 @@ pub enum Verdict {
     Refused(String),
 }
 
-/// Each function's timeout in seconds, by its ARN.
-pub struct Functions(HashMap<String, u64>);
+/// Functions' timeouts in seconds.
+pub struct Functions {
+    by_arn: HashMap<String, u64>,
+    /// The longest, where several are listed under one name.
+    by_name: HashMap<String, u64>,
+}
 
 impl Functions {
     pub fn of(documents: &[Value]) -> Result<Self> {
@@ -33,16 +37,19 @@ impl Functions {
             let seconds = function["DurableConfig"]["ExecutionTimeout"].as_u64().or(function["Timeout"].as_u64())?;
             Some((function["FunctionArn"].as_str()?.to_owned(), seconds))
         };
-        let timeouts: Option<_> = export(documents, "Functions")?.into_iter().map(timeout).collect();
-        timeouts.map(Self).context("is not the output of `aws lambda list-functions`")
+        let by_arn: Option<HashMap<_, _>> = export(documents, "Functions")?.into_iter().map(timeout).collect();
+        let by_arn = by_arn.context("is not the output of `aws lambda list-functions`")?;
+        let mut by_name = HashMap::new();
+        for (arn, &seconds) in &by_arn {
+            let longest = by_name.entry(names::function(arn).to_owned()).or_insert(seconds);
+            *longest = seconds.max(*longest);
+        }
+        Ok(Self { by_arn, by_name })
     }
 
     /// An alias or version that is not listed has the timeout of its function.
     fn timeout(&self, arn: &str) -> Option<u64> {
-        let by_name = |name| {
-            self.0.iter().filter(|(listed, _)| names::function(listed) == name).map(|(_, seconds)| seconds).max()
-        };
-        let find = |function| self.0.get(function).or_else(|| by_name(function));
+        let find = |function: &str| self.by_arn.get(function).or_else(|| self.by_name.get(function));
         find(arn).or_else(|| find(arn.rsplit_once(':')?.0)).copied()
     }
 }
