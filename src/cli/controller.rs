@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use anyhow::Context;
 use tokio_util::sync::CancellationToken;
 
-use super::signals;
 use crate::api::report::ADMIN_PORT;
 use crate::controller::{self, Options, PollerDefaults};
 use crate::telemetry::admin::{self, Server};
@@ -42,7 +41,7 @@ pub struct Args {
     admin_addr: Option<SocketAddr>,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
     let defaults = PollerDefaults {
         image: args.poller_image,
         image_pull_policy: args.poller_image_pull_policy,
@@ -57,6 +56,5 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let registry = Metrics::new()?;
     let metrics = ControllerMetrics::new(&registry)?;
     let _admin = Server::start(address, admin::process_router(registry)).await?;
-    let stop = CancellationToken::new();
-    signals::supervise(&stop, controller::run(options, metrics, stop.clone())).await
+    controller::run(options, metrics, stop).await
 }

@@ -37,13 +37,15 @@ pub async fn run(listen: Option<SocketAddr>) -> anyhow::Result<()> {
         "Sending {ORDERS} orders through an in-memory SQS queue, the real poller and a sample function.\n\
          The function fails every 10th order once, and every 250th for ever.\n"
     );
-    let stop = CancellationToken::new();
-    let traffic = async {
-        let result = send_and_watch(&queue, &dead_letters, &metrics, &stop).await;
-        stop.cancel();
-        result
-    };
-    signals::supervise(&stop, async { tokio::try_join!(sandbox.run(None, &stop), traffic).map(drop) }).await?;
+    signals::supervise(async |stop| {
+        let traffic = async {
+            let result = send_and_watch(&queue, &dead_letters, &metrics, &stop).await;
+            stop.cancel();
+            result
+        };
+        tokio::try_join!(sandbox.run(None, &stop), traffic)
+    })
+    .await?;
 
     print(&format!(
         "\n{:>6} orders succeeded and were deleted\n\

@@ -51,6 +51,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         _ if args.queue_only => Vec::new(),
         _ => return demo::run(args.listen).await,
     };
+    signals::supervise(async |stop| serve(&args, bindings, &stop).await).await
+}
+
+async fn serve(args: &Args, bindings: Vec<Binding>, stop: &CancellationToken) -> anyhow::Result<()> {
     let mut sandbox = Sandbox::start(args.listen.unwrap_or(DEFAULT_LISTEN.into())).await?;
     let mut queues: Vec<_> = bindings.iter().map(|binding| binding.settings.queue.name.clone()).collect();
     for binding in bindings {
@@ -71,8 +75,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
              --endpoint-url {endpoint} --queue-url {endpoint}/{ACCOUNT}/{name} --message-body hello{fifo}\n"
         );
     }
-    let stop = CancellationToken::new();
-    signals::supervise(&stop, sandbox.run((!args.queue_only).then_some(args.admin_addr), &stop)).await
+    sandbox.run((!args.queue_only).then_some(args.admin_addr), stop).await
 }
 
 /// A binding with every default, from the queue `dev` to `url`.

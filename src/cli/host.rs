@@ -7,7 +7,6 @@ use std::time::Duration;
 use anyhow::ensure;
 use tokio_util::sync::CancellationToken;
 
-use super::signals;
 use crate::host::{self, Options, Store};
 use crate::telemetry::admin;
 
@@ -38,7 +37,7 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
     ensure!(
         (Duration::from_millis(1)..=host::LONGEST_CALL).contains(&args.timeout),
         "--timeout must be from 1ms to 12h"
@@ -51,6 +50,5 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let address = args.listen.unwrap_or_else(|| admin::everywhere(PORT));
     let options =
         Options { address, workers: args.workers.into(), timeout: args.timeout, command: args.command, store };
-    let stop = CancellationToken::new();
-    signals::supervise(&stop, host::run(options, stop.clone())).await
+    host::run(options, stop).await
 }

@@ -6,7 +6,6 @@ use anyhow::Context;
 use tokio_util::sync::CancellationToken;
 
 use super::fleet::Fleet;
-use super::signals;
 use crate::api::assignment::{self, Assignment, DEFAULT_MEMORY_LIMIT, ServicePort};
 use crate::api::manifest::Binding;
 use crate::api::report::ADMIN_PORT;
@@ -27,7 +26,7 @@ pub struct Args {
     memory_limit: usize,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
     let Assignment { namespace, name, spec, service_port } = serde_json::from_str(&args.assignment)
         .context("the assignment is not the controller's; use `run` for a manifest")?;
     let settings = Settings::check(&spec)?;
@@ -37,8 +36,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let identity = Identity::Binding { auth: settings.auth.clone(), mounts: mounts.into() };
     let mut fleet = Fleet::new()?;
     fleet.add(Binding { namespace, name, settings }, route, &identity, mounts, share, args.memory_limit).await?;
-    let stop = CancellationToken::new();
-    signals::supervise(&stop, fleet.run(Some(admin::everywhere(ADMIN_PORT)), &stop)).await
+    fleet.run(Some(admin::everywhere(ADMIN_PORT)), &stop).await
 }
 
 fn route(namespace: &str, settings: &Settings, port: Option<ServicePort>) -> anyhow::Result<Option<Route>> {

@@ -28,16 +28,21 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
+    // Read first, so that Ctrl-C still ends a wait for standard input.
+    let bindings = manifest::read(&args.file)?;
+    signals::supervise(async |stop| deliver(&args, bindings, &stop).await).await
+}
+
+async fn deliver(args: &Args, bindings: Vec<Binding>, stop: &CancellationToken) -> anyhow::Result<()> {
     let mut fleet = Fleet::new()?;
     let mounts = args.mounts.clone().unwrap_or_default();
-    for binding in manifest::read(&args.file)? {
+    for binding in bindings {
         let url = local_url(&args.file, &binding, args.mounts.is_some())?;
         let identity = Identity::Binding { auth: binding.settings.auth.clone(), mounts: mounts.clone() };
         let share = binding.settings.capacity.pollers;
         fleet.add(binding, Some(url.into()), &identity, &mounts, share, DEFAULT_MEMORY_LIMIT).await?;
     }
-    let stop = CancellationToken::new();
-    signals::supervise(&stop, fleet.run(Some(args.admin_addr), &stop)).await
+    fleet.run(Some(args.admin_addr), stop).await
 }
 
 /// The target's URL, if the binding can do without a cluster.

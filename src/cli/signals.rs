@@ -3,12 +3,14 @@
 use anyhow::bail;
 use tokio_util::sync::CancellationToken;
 
-/// Runs `work`, cancelling `stop` at the first signal.
-pub async fn supervise<T>(
-    stop: &CancellationToken,
-    work: impl Future<Output = anyhow::Result<T>>,
-) -> anyhow::Result<T> {
+/// Runs `work` with a token that the first signal cancels.
+///
+/// A container's first process ignores any signal that it has no handler for, and the kubelet sends
+/// SIGTERM only once. A command that runs in a pod must therefore do all its start-up inside `work`.
+pub async fn supervise<T>(work: impl AsyncFnOnce(CancellationToken) -> anyhow::Result<T>) -> anyhow::Result<T> {
     let mut signals = Signals::listen()?;
+    let stop = CancellationToken::new();
+    let work = work(stop.clone());
     tokio::pin!(work);
     tokio::select! {
         result = &mut work => return result,

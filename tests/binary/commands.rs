@@ -1,14 +1,17 @@
 //! The commands, as a new user meets them.
 
+use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
 
 use axum::Router;
 use axum::routing::post;
 use serde_json::json;
 use sqs_bridge::queue::Outgoing;
+use tokio::process::Command;
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
-use crate::harness::{Bridge, Function, Sqs, bodies, eventually, output, serve};
+use crate::harness::{Bridge, Function, PATIENCE, Sqs, bodies, command, eventually, output, serve, terminate};
 
 #[tokio::test]
 async fn dev_settles_every_sample_order_and_exits() {
@@ -53,6 +56,25 @@ async fn sigterm_lets_an_open_call_finish_and_deletes_its_messages() {
     gate.add_permits(1);
     assert!(bridge.exit_status().await.success());
     assert_eq!((bodies(&queue), queue.counts()), (vec!["c".into()], [1, 0, 0]));
+}
+
+#[tokio::test]
+async fn sigterm_during_start_up_is_not_lost() {
+    let folder = tempfile::tempdir().unwrap();
+    // Start-up reads this pipe, and so stands still until the test closes it.
+    let pipe = folder.path().join("aws-config");
+    assert!(Command::new("mkfifo").arg(&pipe).status().await.unwrap().success());
+    let spec = json!({"queue": {"url": "http://127.0.0.1:1/0/q"}, "target": {"url": "http://127.0.0.1:1/"}});
+    let assignment = json!({"namespace": "default", "name": "q", "spec": spec}).to_string();
+    let mut child =
+        command().args(["poller", "--assignment", &assignment]).env("AWS_CONFIG_FILE", &pipe).spawn().unwrap();
+
+    let writer = timeout(PATIENCE, tokio::fs::File::create(&pipe)).await.unwrap().unwrap();
+    terminate(&child);
+    std::fs::remove_file(&pipe).unwrap();
+    drop(writer);
+    // With no handler the signal kills this process, and is ignored by the first process of a container.
+    assert_eq!(timeout(PATIENCE, child.wait()).await.unwrap().unwrap().signal(), None);
 }
 
 #[tokio::test]

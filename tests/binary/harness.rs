@@ -46,6 +46,10 @@ pub async fn output(arguments: &[&str], input: &[u8]) -> Output {
     timeout(PATIENCE, child.wait_with_output()).await.unwrap().unwrap()
 }
 
+pub fn terminate(child: &Child) {
+    kill_process(Pid::from_raw(child.id().unwrap() as i32).unwrap(), Signal::TERM).unwrap();
+}
+
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     let waiting = async {
         while !holds().await {
@@ -204,7 +208,7 @@ impl Bridge {
     }
 
     pub fn terminate(&self) {
-        kill_process(Pid::from_raw(self.child.id().unwrap() as i32).unwrap(), Signal::TERM).unwrap();
+        terminate(&self.child);
     }
 
     pub async fn exit_status(&mut self) -> ExitStatus {

@@ -9,7 +9,6 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
-use tokio_util::sync::CancellationToken;
 
 use self::locate::Located;
 use self::show::Summary;
@@ -191,9 +190,9 @@ async fn sweep(
         selection.check(letter, &source).map_or_else(Decision::Stay, |()| decide(letter))
     };
     let (is_fifo, limit) = (address.is_fifo(), args.limit.map(usize::from));
-    let (sweep, stop) =
-        (Sweep { queue, is_fifo, limit, rate: rate.map(usize::from), fallback }, CancellationToken::new());
-    let tally = signals::supervise(&stop, async { Ok(sweep.run(judge, &stop).await) }).await?;
+    let sweep = Sweep { queue, is_fifo, limit, rate: rate.map(usize::from), fallback };
+    let (tally, was_interrupted) =
+        signals::supervise(async |stop| Ok((sweep.run(judge, &stop).await, stop.is_cancelled()))).await?;
     progress.finish_and_clear();
 
     let is_cut_short = Some(tally.chosen) != limit && tally.problem.is_none();
@@ -201,7 +200,7 @@ async fn sweep(
     if tally.seen == 0 && unread == 0 && tally.problem.is_none() {
         eprintln!("{} is empty", address.name);
     }
-    Ok(Pass { tally, unread, is_fifo, was_interrupted: stop.is_cancelled() })
+    Ok(Pass { tally, unread, is_fifo, was_interrupted })
 }
 
 fn conclude(Pass { tally, unread, is_fifo, was_interrupted }: Pass) -> Result<()> {
