@@ -99,8 +99,9 @@ impl<Q: Queue> Sweep<Q> {
                 && open.len() < state.useful_calls
                 && let Some(count) = state.ask(self.limit, now)
             {
-                let request = ReceiveRequest { max_messages: count, wait: POLL, visibility: FIRST_HIDDEN };
-                let receive = persist(Operation::Receive, move || self.queue.receive(request));
+                let request =
+                    ReceiveRequest { max_messages: count, wait: POLL, visibility: FIRST_HIDDEN, attempt_id: None };
+                let receive = persist(Operation::Receive, move || self.queue.receive(request.clone()));
                 open.push(receive.map(move |result| Done::Received(count, result)).boxed());
             }
             let wakeups = [state.kept.next_due(), state.rate.as_ref().and_then(RateLimit::grows_at)];

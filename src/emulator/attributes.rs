@@ -63,6 +63,10 @@ impl Attributes {
         Duration::from_secs(self.number(name))
     }
 
+    pub fn is_high_throughput(&self) -> bool {
+        self.is("FifoThroughputLimit", "perMessageGroupId")
+    }
+
     pub fn is(&self, name: &str, value: &str) -> bool {
         self.values.get(name).is_some_and(|actual| actual.eq_ignore_ascii_case(value))
     }

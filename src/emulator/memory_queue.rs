@@ -9,19 +9,16 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 use sha2::{Digest, Sha256};
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use super::attempts::Attempts;
 use super::attributes::Attributes;
+use super::behaviour::{Behaviour, Imperfections};
 use super::broker::Queues;
-
-use super::store::{Store, Stored};
+use super::store::{Store, Stored, Take};
 use super::{ACCOUNT, REGION, SqsError};
-
-use crate::queue::{
-    Body, EntryResult, Message, Outgoing, Queue, QueueAddress, QueueError, QueueInfo, Receipt, ReceiveRequest,
-    attributes_digest, body_digest,
-};
+use crate::queue::{Body, Message, Operation, Outgoing, Receipt, ReceiveRequest, attributes_digest, body_digest};
 
 const DEDUPLICATION_WINDOW: Duration = Duration::from_mins(5);
 const MAX_STORED_BYTES: usize = 4 << 30;
@@ -44,6 +41,8 @@ struct State {
     attributes: Attributes,
     dead_letters: Option<MemoryQueue>,
     store: Store,
+    imperfections: Imperfections,
+    attempts: Attempts,
     sent: u64,
     recent: HashMap<String, Sent>,
     recent_until: VecDeque<(Instant, String)>,
@@ -68,6 +67,8 @@ impl MemoryQueue {
             attributes,
             dead_letters: None,
             store: Store::default(),
+            imperfections: Imperfections::new(Behaviour::IDEAL),
+            attempts: Attempts::default(),
             sent: 0,
             recent,
             recent_until,
@@ -87,6 +88,36 @@ impl MemoryQueue {
     pub(super) fn configure(&self, attributes: Attributes, dead_letters: Option<Self>) {
         let mut state = self.0.state.lock();
         (state.attributes, state.dead_letters) = (attributes, dead_letters);
+    }
+
+    pub fn set_behaviour(&self, behaviour: Behaviour) {
+        self.0.state.lock().imperfections = Imperfections::new(behaviour);
+    }
+
+    pub(super) fn find_sibling(&self, name: &str) -> Option<Self> {
+        self.0.siblings.upgrade()?.lock().get(name).cloned()
+    }
+
+    /// Runs `action` as a client's call: after the way there, within the quota, and before the way back.
+    pub(super) async fn call<T>(
+        &self,
+        operation: Operation,
+        action: impl Future<Output = Result<T, SqsError>>,
+    ) -> Result<T, SqsError> {
+        let [there, back] = self.0.state.lock().imperfections.travel_times();
+        pause(there).await;
+        let admitted = self.0.state.lock().admit(operation, Instant::now());
+        let result = match admitted {
+            Ok(()) => action.await,
+            Err(throttled) => Err(throttled),
+        };
+        pause(back).await;
+        result
+    }
+
+    /// The counts as clients are told them, which may lag.
+    pub(super) fn reported_counts(&self) -> [u64; 3] {
+        self.0.state.lock().lagging_counts(Instant::now())
     }
 
     /// How many messages are visible, in flight and delayed.
@@ -110,6 +141,7 @@ impl MemoryQueue {
         if state.store.bytes > MAX_STORED_BYTES {
             return Err(SqsError::new("OverLimit", "This in-memory queue holds 4 GiB. Delete or purge messages."));
         }
+        state.lagging_counts(now);
         state.sent += 1;
         let is_fifo = state.attributes.is_fifo;
         let mut sent = Sent {
@@ -154,20 +186,31 @@ impl MemoryQueue {
             expires: now + state.attributes.seconds("MessageRetentionPeriod"),
             receive_count: 0,
             received_at: None,
+            is_visibility_changed: false,
             hidden_until: (!delay.is_zero()).then_some(now + delay),
         });
         self.0.changed.notify_one();
         Ok(sent)
     }
 
-    pub async fn poll(&self, request: ReceiveRequest) -> Vec<Message> {
+    pub async fn poll(&self, request: ReceiveRequest) -> Result<Vec<Message>, SqsError> {
         let deadline = Instant::now() + request.wait;
+        {
+            let mut state = self.0.state.lock();
+            // Only a short poll of a standard queue is told of the limit. The others just come back empty.
+            if request.wait.is_zero() && !state.attributes.is_fifo && state.room_in_flight(Instant::now()) == 0 {
+                return Err(SqsError::new("OverLimit", "The maximum number of in flight messages is reached."));
+            }
+            if let Some(messages) = state.repeat_receive(&request, Instant::now()) {
+                return Ok(messages);
+            }
+        }
         loop {
-            let (messages, next_change) = self.take(request);
+            let (messages, next_change) = self.take(&request);
             if !messages.is_empty() || Instant::now() >= deadline || self.0.closing.is_cancelled() {
                 // Another poll must take over what is left, and the watch on hidden messages.
                 self.0.changed.notify_one();
-                return messages;
+                return Ok(messages);
             }
             tokio::select! {
                 biased;
@@ -178,11 +221,23 @@ impl MemoryQueue {
         }
     }
 
-    fn take(&self, request: ReceiveRequest) -> (Vec<Message>, Option<Instant>) {
+    fn take(&self, request: &ReceiveRequest) -> (Vec<Message>, Option<Instant>) {
         let now = Instant::now();
         let mut state = self.0.state.lock();
-        let max_receives = state.attributes.redrive.as_ref().map(|redrive| redrive.max_receives);
-        let taken = state.store.take(request.max_messages, request.visibility, max_receives, &self.timestamp(now), now);
+        let room = state.room_in_flight(now);
+        let State { attributes, store, attempts, imperfections: Imperfections { behaviour, rng, .. }, .. } =
+            &mut *state;
+        let take = Take {
+            most: request.max_messages.min(rng.usize(behaviour.fill.clone())).min(room),
+            order_window: if attributes.is_fifo { 1 } else { behaviour.order_window },
+            visibility: request.visibility,
+            max_receives: attributes.redrive.as_ref().map(|redrive| redrive.max_receives),
+            timestamp: self.timestamp(now),
+        };
+        let taken = store.take(&take, rng, now);
+        if let Some(id) = request.attempt_id.clone().filter(|_| attributes.is_fifo && !taken.messages.is_empty()) {
+            attempts.remember(id, &taken.messages, now);
+        }
         let (next_change, dead_letters) = (state.store.next_change(), state.dead_letters.clone());
         // Two queues may name each other, so their locks are never held together.
         drop(state);
@@ -211,7 +266,7 @@ impl MemoryQueue {
 
     /// Everything that `GetQueueAttributes` can show.
     pub(super) fn all_attributes(&self) -> BTreeMap<String, String> {
-        let [visible, not_visible, delayed] = self.counts().map(|count| count.to_string());
+        let [visible, not_visible, delayed] = self.reported_counts().map(|count| count.to_string());
         let created = self.0.created.1.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs().to_string();
         let computed = [
             ("QueueArn", self.arn()),
@@ -230,7 +285,38 @@ impl MemoryQueue {
     }
 }
 
+/// Even a sleep of zero would wait for the timer's next millisecond.
+async fn pause(duration: Duration) {
+    if !duration.is_zero() {
+        sleep(duration).await;
+    }
+}
+
 impl State {
+    fn admit(&mut self, operation: Operation, now: Instant) -> Result<(), SqsError> {
+        self.lagging_counts(now);
+        if self.attributes.is_fifo && !self.attributes.is_high_throughput() {
+            self.imperfections.spend_fifo_quota(operation, now)?;
+        }
+        Ok(())
+    }
+
+    /// Also called before the counts change, so that a later reading can give them as they were.
+    fn lagging_counts(&mut self, now: Instant) -> [u64; 3] {
+        self.imperfections.lagging_counts(self.store.counts(now), now)
+    }
+
+    fn room_in_flight(&mut self, now: Instant) -> usize {
+        let [_, in_flight, _] = self.store.counts(now);
+        self.imperfections.behaviour.in_flight_limit.saturating_sub(in_flight as usize)
+    }
+
+    /// What an earlier FIFO receive with the same attempt id returned, if it can be returned again.
+    fn repeat_receive(&mut self, request: &ReceiveRequest, now: Instant) -> Option<Vec<Message>> {
+        let receipts = self.attempts.recall(request.attempt_id.as_ref()?, now)?;
+        self.store.take_again(receipts, request.visibility, now)
+    }
+
     /// The earlier send that this one repeats, if any. Otherwise this one is remembered.
     fn first_send(&mut self, id: &str, group: Option<&str>, sent: &Sent, now: Instant) -> Option<Sent> {
         while let Some((_, old)) = self.recent_until.pop_front_if(|(until, _)| *until <= now) {
@@ -245,46 +331,4 @@ impl State {
         }
         first
     }
-}
-
-impl Queue for MemoryQueue {
-    fn sibling(&self, address: &QueueAddress) -> Result<Self, QueueError> {
-        let found = self.0.siblings.upgrade().and_then(|queues| queues.lock().get(&address.name).cloned());
-        found.ok_or_else(|| QueueError::of_code("QueueDoesNotExist", &address.name))
-    }
-
-    async fn send_batch(&self, messages: Vec<Outgoing>) -> Result<Vec<EntryResult>, QueueError> {
-        Ok(messages.into_iter().map(|message| self.send(message).map(drop)).map(entry_result).collect())
-    }
-
-    async fn describe(&self) -> Result<QueueInfo, QueueError> {
-        let [visible, not_visible, delayed] = self.counts();
-        let attributes = self.attributes();
-        Ok(QueueInfo {
-            arn: self.arn(),
-            visibility_timeout: attributes.seconds("VisibilityTimeout"),
-            visible,
-            not_visible,
-            delayed,
-            retention: attributes.seconds("MessageRetentionPeriod"),
-            max_message_bytes: attributes.number("MaximumMessageSize") as usize,
-            redrive: attributes.redrive,
-        })
-    }
-
-    async fn receive(&self, request: ReceiveRequest) -> Result<Vec<Message>, QueueError> {
-        Ok(self.poll(request).await)
-    }
-
-    async fn delete(&self, receipts: Vec<Receipt>) -> Result<Vec<EntryResult>, QueueError> {
-        Ok(receipts.iter().map(|receipt| self.delete_one(receipt)).map(entry_result).collect())
-    }
-
-    async fn change_visibility(&self, changes: Vec<(Receipt, Duration)>) -> Result<Vec<EntryResult>, QueueError> {
-        Ok(changes.iter().map(|(receipt, timeout)| self.change_one(receipt, *timeout)).map(entry_result).collect())
-    }
-}
-
-fn entry_result(result: Result<(), SqsError>) -> EntryResult {
-    result.map_or_else(|error| EntryResult::of_error_code(&error.code()), |()| EntryResult::Done)
 }

@@ -14,10 +14,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::error::in_range;
-
 use super::{ACCOUNT, Broker, MemoryQueue, SqsError};
-use crate::queue::Outgoing;
-use crate::queue::{MAX_BATCH, MAX_HIDDEN, MAX_MESSAGE_BYTES, MAX_WAIT, Message, ReceiveRequest, attributes_digest};
+use crate::queue::{
+    MAX_BATCH, MAX_HIDDEN, MAX_MESSAGE_BYTES, MAX_WAIT, Message, Operation, Outgoing, ReceiveRequest, attributes_digest,
+};
 
 /// A largest message with every character escaped, and room for the rest.
 const MAX_REQUEST_BYTES: usize = 8 * MAX_MESSAGE_BYTES;
@@ -37,6 +37,14 @@ struct Parameters {
     wait_time_seconds: Option<i64>,
     visibility_timeout: Option<i64>,
     receipt_handle: String,
+    receive_request_attempt_id: Option<String>,
+}
+
+impl Parameters {
+    /// The name of the queue in `queue_url`.
+    fn queue(&self) -> &str {
+        self.queue_url.trim_end_matches('/').rsplit('/').next().unwrap_or_default()
+    }
 }
 
 #[derive(Deserialize)]
@@ -67,16 +75,30 @@ async fn serve(State(broker): State<Broker>, headers: HeaderMap, body: Bytes) ->
 }
 
 async fn operate(broker: &Broker, target: &str, host: &str, body: &[u8]) -> Result<Vec<u8>, SqsError> {
-    let unsupported = |message: &str| SqsError::new("UnsupportedOperation", message);
     let old_client = "Only SQS's JSON protocol is served. Use an AWS CLI or SDK from November 2023 or later.";
     let operation = target.strip_prefix("AmazonSQS.").ok_or_else(|| unsupported(old_client))?;
     let parameters: Parameters = parse(body)?;
+    let action = perform(broker, operation, host, &parameters, body);
+    let on_messages = Operation::ALL.into_iter().find(|known| operation.starts_with(known.action()));
+    match (on_messages, broker.queue(parameters.queue())) {
+        (Some(operation), Ok(queue)) => queue.call(operation, action).await,
+        _ => action.await,
+    }
+}
+
+async fn perform(
+    broker: &Broker,
+    operation: &str,
+    host: &str,
+    parameters: &Parameters,
+    body: &[u8],
+) -> Result<Vec<u8>, SqsError> {
     let url = |name: &str| format!("http://{host}/{ACCOUNT}/{name}");
-    let name = parameters.queue_url.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+    let name = parameters.queue();
     let queue = || broker.queue(name);
     match operation {
         "CreateQueue" => {
-            create(broker, &parameters).and_then(|()| reply(json!({"QueueUrl": url(&parameters.queue_name)})))
+            create(broker, parameters).and_then(|()| reply(json!({"QueueUrl": url(&parameters.queue_name)})))
         }
         "GetQueueUrl" => {
             broker.queue(&parameters.queue_name).and_then(|_| reply(json!({"QueueUrl": url(&parameters.queue_name)})))
@@ -95,19 +117,23 @@ async fn operate(broker: &Broker, target: &str, host: &str, body: &[u8]) -> Resu
         }
         "SendMessage" => reply(queue()?.send(parse(body)?)?),
         "SendMessageBatch" => send_batch(&queue()?, entries(body)?),
-        "ReceiveMessage" => receive(queue()?, &parameters).await,
+        "ReceiveMessage" => receive(queue()?, parameters).await,
         "DeleteMessage" => queue()?.delete_one(&parameters.receipt_handle).and_then(empty),
         "DeleteMessageBatch" => {
             let queue = queue()?;
             each(entries(body)?, |entry: Parameters| queue.delete_one(&entry.receipt_handle))
         }
-        "ChangeMessageVisibility" => change_visibility(&queue()?, &parameters).and_then(empty),
+        "ChangeMessageVisibility" => change_visibility(&queue()?, parameters).and_then(empty),
         "ChangeMessageVisibilityBatch" => {
             let queue = queue()?;
             each(entries(body)?, |entry| change_visibility(&queue, &entry))
         }
         other => Err(unsupported(&format!("The embedded queue does not implement {other}."))),
     }
+}
+
+fn unsupported(message: &str) -> SqsError {
+    SqsError::new("UnsupportedOperation", message)
 }
 
 fn create(broker: &Broker, parameters: &Parameters) -> Result<(), SqsError> {
@@ -147,9 +173,10 @@ async fn receive(queue: MemoryQueue, parameters: &Parameters) -> Result<Vec<u8>,
         max_messages: in_range("MaxNumberOfMessages", most, 1, MAX_BATCH as u64)? as usize,
         wait: or_queues("WaitTimeSeconds", parameters.wait_time_seconds, MAX_WAIT, "ReceiveMessageWaitTimeSeconds")?,
         visibility: or_queues("VisibilityTimeout", parameters.visibility_timeout, MAX_HIDDEN, "VisibilityTimeout")?,
+        attempt_id: parameters.receive_request_attempt_id.as_deref().map(Into::into),
     };
     // In a task of its own, the poll outlives a client that hangs up, by 20 s at most.
-    let mut messages = tokio::spawn(async move { queue.poll(request).await }).await.unwrap_or_default();
+    let mut messages = tokio::spawn(async move { queue.poll(request).await }).await.unwrap_or(Ok(Vec::new()))?;
     let system_names = [&parameters.attribute_names[..], &parameters.message_system_attribute_names].concat();
     for message in &mut messages {
         message.attributes.retain(|name, _| is_asked_for(name, &system_names));

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
+use fastrand::Rng;
 use tokio::time::Instant;
 
 use super::SqsError;
-use crate::queue::{MAX_HIDDEN, Message};
+use crate::queue::{MAX_HIDDEN, Message, Receipt};
 
 type Sequence = u64;
 
@@ -19,7 +20,28 @@ pub struct Stored {
     pub receive_count: u32,
     /// When it was last received from this queue.
     pub received_at: Option<Instant>,
+    /// Since its last receive.
+    pub is_visibility_changed: bool,
     pub hidden_until: Option<Instant>,
+}
+
+impl Stored {
+    fn as_received(&self, sequence: Sequence) -> Message {
+        let mut message = self.message.clone();
+        message.attributes.insert("ApproximateReceiveCount".into(), self.receive_count.to_string());
+        message.receipt_handle = format!("{}+{sequence}+{}", message.message_id, self.receive_count).into();
+        message
+    }
+}
+
+/// The terms of one receive.
+pub struct Take {
+    pub most: usize,
+    /// Each message is any of this many oldest.
+    pub order_window: usize,
+    pub visibility: Duration,
+    pub max_receives: Option<u32>,
+    pub timestamp: String,
 }
 
 #[derive(Default)]
@@ -55,22 +77,15 @@ impl Store {
     }
 
     /// Receives up to `most` messages: on FIFO, as many as possible from one group before the next.
-    pub fn take(
-        &mut self,
-        most: usize,
-        visibility: Duration,
-        max_receives: Option<u32>,
-        stamp: &str,
-        now: Instant,
-    ) -> Taken {
+    pub fn take(&mut self, take: &Take, rng: &mut Rng, now: Instant) -> Taken {
         self.advance(now);
         let mut taken = Taken::default();
         let mut follower = None;
-        while taken.messages.len() < most
-            && let Some(sequence) = follower.or_else(|| self.available.first().copied())
+        while taken.messages.len() < take.most
+            && let Some(sequence) = follower.or_else(|| self.any_of_oldest(take.order_window, rng))
         {
             follower = self.next_in_group(sequence).filter(|next| self.messages[next].hidden_until.is_none());
-            if max_receives.is_some_and(|max| self.messages[&sequence].receive_count >= max) {
+            if take.max_receives.is_some_and(|max| self.messages[&sequence].receive_count >= max) {
                 taken.dead.extend(self.remove(sequence));
                 continue;
             }
@@ -78,14 +93,27 @@ impl Store {
             let Some(stored) = self.messages.get_mut(&sequence) else { break };
             stored.receive_count += 1;
             stored.received_at = Some(now);
-            stored.message.attributes.entry("ApproximateFirstReceiveTimestamp".into()).or_insert_with(|| stamp.into());
-            let mut message = stored.message.clone();
-            message.attributes.insert("ApproximateReceiveCount".into(), stored.receive_count.to_string());
-            message.receipt_handle = format!("{}+{sequence}+{}", message.message_id, stored.receive_count).into();
-            taken.messages.push(message);
-            self.hide(sequence, Some(now + visibility));
+            stored.is_visibility_changed = false;
+            let first_received = stored.message.attributes.entry("ApproximateFirstReceiveTimestamp".into());
+            first_received.or_insert_with(|| take.timestamp.clone());
+            taken.messages.push(stored.as_received(sequence));
+            self.hide(sequence, Some(now + take.visibility));
         }
         taken
+    }
+
+    /// Repeats a receive and restarts its visibility, unless a message of it was deleted, changed or received since.
+    pub fn take_again(&mut self, receipts: &[Receipt], visibility: Duration, now: Instant) -> Option<Vec<Message>> {
+        self.advance(now);
+        let untouched = |receipt: &Receipt| match self.find(receipt) {
+            Ok(Some((sequence, stored, true))) if !stored.is_visibility_changed => {
+                Some((sequence, stored.as_received(sequence)))
+            }
+            _ => None,
+        };
+        let (sequences, messages): (Vec<_>, Vec<_>) = receipts.iter().map(untouched).collect::<Option<_>>()?;
+        sequences.into_iter().for_each(|sequence| self.hide(sequence, Some(now + visibility)));
+        Some(messages)
     }
 
     pub fn delete(&mut self, receipt: &str, now: Instant) -> Result<(), SqsError> {
@@ -115,6 +143,7 @@ impl Store {
             let reason = "Total VisibilityTimeout for the message is beyond the limit [43200 seconds]";
             return Err(SqsError::invalid("VisibilityTimeout", timeout.as_secs(), reason));
         }
+        self.messages.entry(sequence).and_modify(|stored| stored.is_visibility_changed = true);
         self.hide(sequence, Some(now + timeout));
         Ok(())
     }
@@ -179,6 +208,11 @@ impl Store {
         } else if stored.group.as_ref().is_none_or(|group| self.groups[group].first() == Some(&sequence)) {
             self.available.insert(sequence);
         }
+    }
+
+    fn any_of_oldest(&self, count: usize, rng: &mut Rng) -> Option<Sequence> {
+        let position = rng.usize(..count.min(self.available.len()).max(1));
+        self.available.iter().nth(position).copied()
     }
 
     fn next_in_group(&self, sequence: Sequence) -> Option<Sequence> {

@@ -88,9 +88,10 @@ impl<Q: Queue, T: Target> Remote<Q, T> {
                 let result = timeout(CALL_DEADLINE, self.target.refresh()).await;
                 Completion::TargetRefreshed(result.unwrap_or_else(|_| Err(stuck())))
             }
-            Action::Receive(request) => {
-                Completion::Received(request, within(request.wait + CALL_DEADLINE, self.queue.receive(request)).await)
-            }
+            Action::Receive(request) => Completion::Received(
+                request.clone(),
+                within(request.wait + CALL_DEADLINE, self.queue.receive(request)).await,
+            ),
             Action::Call(batch, records) => {
                 let outcome = timeout(self.call_timeout, self.target.call(batch.request_id, &records)).await;
                 Completion::Called(batch, outcome.unwrap_or_else(|_| self.timed_out()))

@@ -80,7 +80,7 @@ impl Intake {
         self.asked_for += max_messages;
         // A short poll lets status show at once that the queue answers.
         let wait = if self.has_answered && !self.backoff.is_active() { MAX_WAIT } else { Duration::from_secs(1) };
-        Some(ReceiveRequest { max_messages, wait, visibility })
+        Some(ReceiveRequest { max_messages, wait, visibility, attempt_id: None })
     }
 
     fn shortfall(&self, free_places: usize, supply: usize, pace: f64) -> Option<usize> {
@@ -116,7 +116,7 @@ impl Intake {
     }
 
     pub fn received(&mut self, request: ReceiveRequest, messages: &[Message], took: Duration) {
-        self.close(request);
+        self.close(&request);
         self.backoff.reset();
         self.has_answered = true;
         self.was_filled = messages.len() >= request.max_messages;
@@ -135,7 +135,7 @@ impl Intake {
     }
 
     pub fn failed(&mut self, request: ReceiveRequest, asked: Instant, now: Instant) {
-        self.close(request);
+        self.close(&request);
         self.useful_calls = 1;
         self.backoff.fail(asked, now);
     }
@@ -148,7 +148,7 @@ impl Intake {
         self.open_calls
     }
 
-    fn close(&mut self, request: ReceiveRequest) {
+    fn close(&mut self, request: &ReceiveRequest) {
         self.open_calls -= 1;
         self.asked_for -= request.max_messages;
     }

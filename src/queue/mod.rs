@@ -33,6 +33,10 @@ pub const MAX_ATTRIBUTES: usize = 10;
 pub const MAX_WAIT: Duration = Duration::from_secs(20);
 /// The longest that a message stays hidden after one receive, extensions included.
 pub const MAX_HIDDEN: Duration = Duration::from_hours(12);
+/// About how many messages a queue lets be in flight. Past that, long polls come back empty.
+pub const MAX_IN_FLIGHT: usize = 120_000;
+/// The calls a second that a FIFO queue allows for each action, unless it is in high-throughput mode.
+pub const FIFO_CALLS_PER_SECOND: usize = 300;
 
 /// How long a call may take, beyond any time that it asks SQS to wait.
 pub const CALL_DEADLINE: Duration = Duration::from_secs(10);
@@ -57,6 +61,8 @@ pub struct QueueInfo {
     pub retention: Duration,
     pub max_message_bytes: usize,
     pub redrive: Option<RedrivePolicy>,
+    /// Whether a FIFO queue is exempt from [`FIFO_CALLS_PER_SECOND`].
+    pub is_high_throughput: bool,
 }
 
 /// A queue's own rule for moving messages that were received too often.
@@ -77,11 +83,13 @@ impl RedrivePolicy {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct ReceiveRequest {
     pub max_messages: usize,
     pub wait: Duration,
     pub visibility: Duration,
+    /// On FIFO, a receive that is repeated with the same id returns the same messages.
+    pub attempt_id: Option<Arc<str>>,
 }
 
 /// What became of one entry of a batch call, which SQS reports inside a successful reply.

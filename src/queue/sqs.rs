@@ -84,6 +84,9 @@ impl Queue for SqsQueue {
             max_message_bytes: number(QueueAttributeName::MaximumMessageSize)
                 .map_or(MAX_MESSAGE_BYTES, |bytes| bytes as usize),
             redrive: attributes.get(&QueueAttributeName::RedrivePolicy).and_then(|json| RedrivePolicy::parse(json)),
+            is_high_throughput: attributes
+                .get(&QueueAttributeName::FifoThroughputLimit)
+                .is_some_and(|limit| limit == "perMessageGroupId"),
         })
     }
 
@@ -95,6 +98,7 @@ impl Queue for SqsQueue {
             .max_number_of_messages(request.max_messages as i32)
             .wait_time_seconds(seconds(request.wait))
             .visibility_timeout(seconds(request.visibility))
+            .set_receive_request_attempt_id(request.attempt_id.as_deref().map(Into::into))
             .message_system_attribute_names(MessageSystemAttributeName::All)
             .message_attribute_names("All");
         RawReply::messages(Box::pin(call.send())).await

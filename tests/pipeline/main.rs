@@ -4,6 +4,7 @@
 mod adaptive;
 mod batching;
 mod dead_letters;
+mod emulator;
 mod fifo;
 mod function;
 mod network;

@@ -1,4 +1,4 @@
-//! The way from a poller to the embedded queue: it takes time, and fails as it is told to.
+//! The way from a poller to the embedded queue: it notes every call, and fails as it is told to.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use sqs_bridge::queue::{
 };
 use tokio::time::{Instant, sleep};
 
-const ONE_WAY: Duration = Duration::from_millis(10);
+const ERROR_TAKES: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -80,9 +80,11 @@ impl Network {
     {
         self.shared.lock().calls.push((Instant::now(), operation));
         let fault = self.shared.lock().faults.as_mut().and_then(|faults| faults(operation));
-        sleep(ONE_WAY).await;
         match fault {
-            Some(Fault::Error(reason)) => return Err(QueueError::new(reason, "scripted")),
+            Some(Fault::Error(reason)) => {
+                sleep(ERROR_TAKES).await;
+                return Err(QueueError::new(reason, "scripted"));
+            }
             Some(Fault::Silent) => std::future::pending().await,
             Some(Fault::Slow(delay)) => sleep(delay).await,
             _ => {}
@@ -91,7 +93,6 @@ impl Network {
         if fault == Some(Fault::LostReply) {
             std::future::pending::<()>().await;
         }
-        sleep(ONE_WAY).await;
         result
     }
 }
@@ -125,11 +126,11 @@ impl Queue for Network {
 
     async fn receive(&self, request: ReceiveRequest) -> Result<Vec<Message>, QueueError> {
         self.carry(Operation::Receive, |fault| async move {
-            let mut messages = self.queue.poll(request).await;
+            let mut messages = self.queue.receive(request.clone()).await?;
             if let Some(first) = messages.first().filter(|_| fault == Some(Fault::Duplicate)) {
-                self.queue.change_one(&first.receipt_handle, Duration::ZERO).unwrap();
+                self.queue.change_one(&first.receipt_handle, Duration::ZERO)?;
                 let again = ReceiveRequest { max_messages: 1, wait: Duration::ZERO, ..request };
-                messages.extend(self.queue.poll(again).await);
+                messages.extend(self.queue.poll(again).await?);
             }
             Ok(messages)
         })

@@ -9,22 +9,21 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use sqs_bridge::api::Reason;
 use sqs_bridge::api::failure::Failure;
+use sqs_bridge::emulator::Behaviour;
 use sqs_bridge::queue::{MAX_BATCH, Operation};
 use sqs_bridge::target::MAX_EVENT_BYTES;
 use tokio::time::sleep;
 
 use crate::function::{Call, busy, error, permanent, refusal, status};
 use crate::network::Fault;
-use crate::world::{Pod, QueueSettings, World, millis, names, seconds};
+use crate::world::{Pod, QueueSettings, World, millis, names, on_paused_time, pick, seconds, seeds};
 
 const LARGEST_BODY: usize = 2000;
 
 #[test]
 fn every_seed_keeps_the_guarantees() {
-    let variable = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    for seed in variable("SEED").map_or(0..variable("SEEDS").unwrap_or(300), |seed| seed..seed + 1) {
-        let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-        let result = catch_unwind(|| runtime().unwrap().block_on(async { Simulation::new(seed).run().await }));
+    for seed in seeds(300) {
+        let result = catch_unwind(|| on_paused_time(async { Simulation::new(seed).run().await }));
         assert!(result.is_ok(), "seed {seed} failed; run it alone with SEED={seed}");
     }
 }
@@ -42,17 +41,14 @@ struct Simulation {
     sent: Vec<String>,
 }
 
-fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
-    rng.choice(choices).unwrap().clone()
-}
-
 impl Simulation {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let (is_fifo, has_faults) = (rng.bool(), rng.u8(..4) > 0);
         let visibility = pick(&mut rng, &[0, 2, 10, 30, 120]);
         let max_receives = pick(&mut rng, &[None, None, Some(2), Some(5)]);
-        let mut world = World::new(&QueueSettings { fifo: is_fifo, visibility, max_receives });
+        let mut world = World::new(&QueueSettings { fifo: is_fifo, visibility, max_receives })
+            .behaving(Behaviour { seed, ..Behaviour::REALISTIC });
         (world.seed, world.memory_limit) = (seed, pick(&mut rng, &[128 << 10, 512 << 20]));
         let (batch_size, window) = pick(&mut rng, &[(1, "0s"), (3, "0s"), (10, "0s"), (10, "2s"), (40, "8s")]);
         let dead_letter = json!({"queue": {"arn": world.dead_letters.arn()}, "onStatus": [422]});

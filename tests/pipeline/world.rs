@@ -1,16 +1,19 @@
 //! A queue, its dead-letter queue, a function, and the pods between them.
 
 use std::fmt::Display;
+use std::ops::Range;
 use std::time::Duration;
 
+use fastrand::Rng;
 use serde_json::{Value, json};
 use sqs_bridge::api::assignment::DEFAULT_MEMORY_LIMIT;
 use sqs_bridge::api::manifest::Binding;
 use sqs_bridge::api::report::Report;
 use sqs_bridge::api::{Reason, Settings};
-use sqs_bridge::emulator::{Broker, MemoryQueue};
+use sqs_bridge::emulator::{Behaviour, Broker, MemoryQueue};
 use sqs_bridge::poller::Poller;
 use sqs_bridge::queue::Outgoing;
+use sqs_bridge::target::Target;
 use sqs_bridge::telemetry::{BindingMetrics, Metrics};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -26,6 +29,22 @@ pub const fn millis(count: u64) -> Duration {
 
 pub const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
+}
+
+/// Runs `test` on paused time, in a runtime of its own.
+pub fn on_paused_time<T>(test: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(test)
+}
+
+/// `SEED=7` asks for one seed, `SEEDS=1000` for that many, and `FIRST_SEED` says where they start.
+pub fn seeds(default_count: u64) -> Range<u64> {
+    let variable = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    let first = variable("FIRST_SEED").unwrap_or(0);
+    variable("SEED").map_or(first..first + variable("SEEDS").unwrap_or(default_count), |seed| seed..seed + 1)
+}
+
+pub fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
+    rng.choice(choices).unwrap().clone()
 }
 
 /// Fails unless the condition comes to hold within the limit. Gives the time that it took.
@@ -69,6 +88,9 @@ impl World {
         let mut attributes = vec![("VisibilityTimeout", visibility.as_str())];
         attributes.extend(policy.as_deref().map(|policy| ("RedrivePolicy", policy)));
         let queue = broker.create(&format!("q{suffix}"), &attributes).unwrap();
+        for queue in [&queue, &dead_letters] {
+            queue.set_behaviour(Behaviour { round_trip: millis(20), ..Behaviour::IDEAL });
+        }
         Self {
             broker,
             network: Network::new(queue.clone()),
@@ -81,16 +103,33 @@ impl World {
         }
     }
 
+    /// For tests of exact batches and times: receives are full and in order, and every call to SQS takes 20 ms.
+    pub fn ideal(settings: &QueueSettings) -> Self {
+        Self::new(settings).behaving(Behaviour { round_trip: millis(20), ..Behaviour::IDEAL })
+    }
+
+    pub fn behaving(self, behaviour: Behaviour) -> Self {
+        self.dead_letters.set_behaviour(behaviour.clone());
+        self.queue.set_behaviour(behaviour);
+        self
+    }
+
     /// On a FIFO queue, a body's first character is its group.
     pub fn send(&self, bodies: impl IntoIterator<Item = impl Display>) {
         for body in bodies {
-            let mut message = Outgoing::new(body.to_string());
-            if self.fifo {
-                message.message_group_id = Some(message.message_body[..1].into());
-                message.message_deduplication_id = Some(fastrand::u128(..).to_string());
-            }
-            self.queue.send(message).unwrap();
+            let body = body.to_string();
+            self.send_in_group(&body[..1], &body);
         }
+    }
+
+    /// A standard queue is not told the group.
+    pub fn send_in_group(&self, group: impl Display, body: &str) {
+        let mut message = Outgoing::new(body);
+        if self.fifo {
+            message.message_group_id = Some(group.to_string());
+            message.message_deduplication_id = Some(fastrand::u128(..).to_string());
+        }
+        self.queue.send(message).unwrap();
     }
 
     pub fn settings(&self, mut spec: Value) -> Settings {
@@ -100,13 +139,17 @@ impl World {
     }
 
     pub fn start(&self, spec: Value) -> Pod {
+        self.start_calling(self.function.clone(), spec)
+    }
+
+    pub fn start_calling(&self, target: impl Target, spec: Value) -> Pod {
         let binding = Binding { namespace: "test".into(), name: "test".into(), settings: self.settings(spec) };
         let (metrics, stop) =
             (BindingMetrics::new(&Metrics::new().unwrap(), &binding).unwrap(), CancellationToken::new());
         let (sender, reports) = watch::channel(Report::default());
         let poller = Poller {
             queue: self.network.clone(),
-            target: self.function.clone(),
+            target,
             share: binding.settings.capacity.shares.each,
             binding,
             memory_limit: self.memory_limit,

@@ -61,7 +61,7 @@ impl Pipeline {
                 return self.sqs_failed(Part::Receive, Operation::Receive, &error, self.intake.backoff.steps());
             }
         };
-        self.intake.received(request, &messages, now - started);
+        self.intake.received(request.clone(), &messages, now - started);
         self.health.clear(Part::Receive);
         self.metrics.received.inc_by(messages.len() as u64);
         if messages.is_empty() {
