@@ -10,22 +10,16 @@
 //! All stages overlap. `pipeline` makes every decision, with the other modules' help. It reads no
 //! clock and does no I/O: `driver` performs its actions and brings back the results.
 
-mod ages;
 mod backoff;
-mod breaker;
-mod dead_letters;
-mod deletes;
+mod dispatcher;
 mod driver;
 mod health;
-mod intake;
-mod leases;
-mod ledger;
-mod line;
+mod in_flight;
 mod meter;
 mod pipeline;
 mod protocol;
-mod refusals;
 mod retry;
+mod source;
 
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;

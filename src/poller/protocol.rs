@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Key;
-use super::dead_letters::Letter;
-use super::line::Batch;
 use crate::api::Problem;
+use crate::poller::Key;
+use crate::poller::dispatcher::batcher::Batch;
+use crate::poller::source::dead_letters::Letter;
 use crate::queue::{
     EntryResult, Message, Operation, Outgoing, QueueAddress, QueueError, QueueInfo, Receipt, ReceiveRequest,
 };

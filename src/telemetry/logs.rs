@@ -29,14 +29,14 @@ pub fn init(format: Format, filter: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Rations lines that are written for each message, so that an outage cannot flood the log.
-pub struct Ration {
+/// Limits the lines that are written for each message, so that an outage cannot flood the log.
+pub struct LogRateLimiter {
     left: u32,
     left_out: u64,
     renews: Instant,
 }
 
-impl Ration {
+impl LogRateLimiter {
     const LINES_A_MINUTE: u32 = 100;
 
     pub fn new(now: Instant) -> Self {

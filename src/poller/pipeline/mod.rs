@@ -7,9 +7,9 @@ mod capacity;
 mod fail;
 mod invoke;
 mod receive;
+mod refresh;
 mod report;
 mod settle;
-mod upkeep;
 
 use std::time::{Duration, SystemTime};
 
@@ -18,37 +18,37 @@ use tokio::time::Instant;
 use tracing::info;
 
 use self::capacity::Capacity;
-use self::upkeep::Upkeep;
-use super::ages::Ages;
-use super::breaker::Breaker;
-use super::dead_letters::Outbox;
-use super::deletes::Deletes;
-use super::health::{Health, Part};
-use super::intake::Intake;
-use super::leases::Leases;
-use super::ledger::Ledger;
-use super::line::Line;
-use super::meter::Traffic;
-use super::protocol::{Action, Completion};
-use super::refusals::Refusals;
+use self::refresh::Refresh;
 use crate::api::Settings;
 use crate::api::manifest::Binding;
+use crate::poller::dispatcher::batcher::Batcher;
+use crate::poller::dispatcher::breaker::Breaker;
+use crate::poller::dispatcher::retries::Retries;
+use crate::poller::health::{Health, Part};
+use crate::poller::in_flight::InFlight;
+use crate::poller::meter::Traffic;
+use crate::poller::protocol::{Action, Completion};
+use crate::poller::source::ages::Ages;
+use crate::poller::source::dead_letters::Outbox;
+use crate::poller::source::deletes::Deletes;
+use crate::poller::source::heartbeats::Heartbeats;
+use crate::poller::source::receiver::Receiver;
 use crate::queue::{CALL_DEADLINE, Operation, QueueError};
 use crate::scaling::{RateLimit, Share};
 use crate::telemetry::BindingMetrics;
-use crate::telemetry::logs::Ration;
+use crate::telemetry::logs::LogRateLimiter;
 
 pub struct Pipeline {
     namespace: String,
     name: String,
     settings: Settings,
     metrics: BindingMetrics,
-    upkeep: Upkeep,
-    intake: Intake,
-    ledger: Ledger,
-    leases: Leases,
-    line: Line,
-    refusals: Refusals,
+    upkeep: Refresh,
+    intake: Receiver,
+    ledger: InFlight,
+    leases: Heartbeats,
+    line: Batcher,
+    refusals: Retries,
     breaker: Breaker,
     deletes: Deletes,
     outbox: Outbox,
@@ -57,7 +57,7 @@ pub struct Pipeline {
     open_calls: usize,
     traffic: Traffic,
     ages: Ages,
-    log_ration: Ration,
+    log_ration: LogRateLimiter,
     capacity: Capacity,
     drain: Option<Drain>,
 }
@@ -81,12 +81,12 @@ impl Pipeline {
         let Binding { namespace, name, settings } = binding;
         let rng = &mut Rng::with_seed(seed);
         Self {
-            upkeep: Upkeep::new(rng, now),
-            intake: Intake::new(settings.batch_size, memory_limit, rng),
-            ledger: Ledger::default(),
-            leases: Leases::default(),
-            line: Line::new(settings.batch_size, settings.batching_window),
-            refusals: Refusals::new(rng),
+            upkeep: Refresh::new(rng, now),
+            intake: Receiver::new(settings.batch_size, memory_limit, rng),
+            ledger: InFlight::default(),
+            leases: Heartbeats::default(),
+            line: Batcher::new(settings.batch_size, settings.batching_window),
+            refusals: Retries::new(rng),
             breaker: Breaker::new(rng),
             deletes: Deletes::new(rng),
             outbox: Outbox::default(),
@@ -95,7 +95,7 @@ impl Pipeline {
             open_calls: 0,
             traffic: Traffic::new(now),
             ages: Ages::new((now, wall_clock)),
-            log_ration: Ration::new(now),
+            log_ration: LogRateLimiter::new(now),
             capacity: Capacity::new(&settings, share, now),
             drain: None,
             namespace,

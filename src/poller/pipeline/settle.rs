@@ -9,9 +9,9 @@ use super::Pipeline;
 use crate::api::Reason;
 use crate::poller::Key;
 use crate::poller::health::Part;
-use crate::poller::leases::Return;
-use crate::poller::ledger::Stage;
+use crate::poller::in_flight::Stage;
 use crate::poller::protocol::{Action, Change, Deletion};
+use crate::poller::source::heartbeats::Return;
 use crate::queue::{EntryResult, Operation, QueueError};
 use crate::telemetry::DeleteReason;
 

@@ -9,8 +9,8 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tokio::time::Instant;
 
-use super::Key;
-use super::protocol::Change;
+use crate::poller::Key;
+use crate::poller::protocol::Change;
 use crate::queue::{EntryResult, MAX_BATCH, MAX_HIDDEN, Receipt};
 
 const MAX_OPEN_CALLS: usize = 32;
@@ -62,14 +62,14 @@ enum Next {
 }
 
 #[derive(Default)]
-pub struct Leases {
+pub struct Heartbeats {
     leases: HashMap<Key, Lease>,
     changes: BTreeSet<(Instant, Key)>,
     expiries: BTreeSet<(Instant, Key)>,
     open_calls: usize,
 }
 
-impl Leases {
+impl Heartbeats {
     /// Starts a lease for a receive that ran from `asked` to `now`, replacing any earlier one.
     pub fn begin(&mut self, key: Key, receipt: Receipt, timeout: Duration, asked: Instant, now: Instant) {
         self.end(key);

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Key;
-use super::refusals::History;
+use crate::poller::Key;
+use crate::poller::dispatcher::retries::History;
 use crate::scaling::Ticket;
 use crate::target::{EVENT_OVERHEAD, MAX_EVENT_BYTES};
 
@@ -39,26 +39,26 @@ pub struct Batch {
 }
 
 #[derive(Default)]
-struct Lane {
+struct GroupQueue {
     /// The group's messages in the open batch, if there is one.
     sent: Vec<Key>,
-    /// Those in `Line::ready`: up to a batch of them, and none while a batch is open.
+    /// Those in `Batcher::ready`: up to a batch of them, and none while a batch is open.
     ready: Vec<Key>,
     behind: BTreeMap<Key, Entry>,
     /// While its head is on its way to the dead-letter queue.
     is_blocked: bool,
 }
 
-pub struct Line {
+pub struct Batcher {
     batch_size: usize,
     window: Duration,
     /// The messages that could go in a call now.
     ready: BTreeMap<Key, Entry>,
     ready_bytes: usize,
-    lanes: HashMap<Group, Lane>,
+    lanes: HashMap<Group, GroupQueue>,
 }
 
-impl Line {
+impl Batcher {
     pub fn new(batch_size: usize, window: Duration) -> Self {
         Self { batch_size, window, ready: BTreeMap::new(), ready_bytes: 0, lanes: HashMap::new() }
     }
@@ -203,7 +203,7 @@ mod tests {
             slots in 1..5usize,
         ) {
             let now = Instant::now();
-            let mut line = Line::new(batch_size, Duration::ZERO);
+            let mut line = Batcher::new(batch_size, Duration::ZERO);
             for (key, &(group, size, alone)) in (0..).zip(&messages) {
                 line.push(key, Entry { size, arrived: now, group: Some(group.to_string().into()), alone });
             }

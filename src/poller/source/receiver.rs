@@ -8,8 +8,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::time::Instant;
 
-use super::backoff::{self, Backoff};
-use super::meter::Mean;
+use crate::poller::backoff::{self, Backoff};
+use crate::poller::meter::Mean;
 use crate::queue::{MAX_BATCH, MAX_MESSAGE_BYTES, MAX_WAIT, Message, ReceiveRequest};
 
 /// What the rest of the pipeline can take.
@@ -26,7 +26,7 @@ pub enum Appetite {
     Probe(usize),
 }
 
-pub struct Intake {
+pub struct Receiver {
     batch_size: usize,
     /// The most bytes of messages to hold.
     budget: usize,
@@ -43,7 +43,7 @@ pub struct Intake {
     pub backoff: Backoff,
 }
 
-impl Intake {
+impl Receiver {
     pub fn new(batch_size: usize, memory_limit: usize, rng: &mut Rng) -> Self {
         Self {
             batch_size,

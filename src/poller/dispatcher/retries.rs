@@ -13,9 +13,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::time::Instant;
 
-use super::backoff::{self, Backoff, Curve};
-use super::line::Batch;
 use crate::api::Reason;
+use crate::poller::backoff::{self, Backoff, Curve};
+use crate::poller::dispatcher::batcher::Batch;
 use crate::target::Refusal;
 
 const RETRY: Curve = Curve { first: Duration::from_millis(100), factor: 2, most: Duration::from_secs(5) };
@@ -57,7 +57,7 @@ struct Crowding {
     successes_left: u32,
 }
 
-pub struct Refusals {
+pub struct Retries {
     /// By the time of their retry.
     refused: BTreeMap<(Instant, u64), Batch>,
     /// Both are active during an outage.
@@ -73,7 +73,7 @@ pub struct Refusals {
     rng: Rng,
 }
 
-impl Refusals {
+impl Retries {
     pub fn new(rng: &mut Rng) -> Self {
         Self {
             refused: BTreeMap::new(),

@@ -6,8 +6,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::time::Instant;
 
-use super::Key;
-use super::backoff::{self, Backoff};
+use crate::poller::Key;
+use crate::poller::backoff::{self, Backoff};
 use crate::queue::MAX_BATCH;
 
 const MAX_OPEN_CALLS: usize = 64;

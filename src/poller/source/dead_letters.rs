@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Key;
-use super::leases::Return;
 use crate::api::failure::Failure;
 use crate::api::settings::Failures;
 use crate::api::{Problem, Reason};
+use crate::poller::Key;
+use crate::poller::source::heartbeats::Return;
 use crate::queue::{Outgoing, QueueInfo};
 
 const MAX_OPEN_CALLS: usize = 16;

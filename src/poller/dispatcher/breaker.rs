@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use tokio::time::Instant;
 
-use super::backoff::{self, Backoff};
+use crate::poller::backoff::{self, Backoff};
 
 const FAILURES_TO_TRIP: u32 = 10;
 

@@ -6,8 +6,8 @@ use std::time::SystemTime;
 
 use foldhash::HashMap;
 
-use super::Key;
-use super::line::Group;
+use crate::poller::Key;
+use crate::poller::dispatcher::batcher::Group;
 use crate::queue::{Message, Receipt};
 use crate::target::Record;
 use crate::telemetry::DeleteReason;
@@ -44,14 +44,14 @@ impl Held {
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct InFlight {
     held: HashMap<Key, Held>,
     by_message_id: HashMap<Arc<str>, Key>,
     next_key: Key,
     bytes: usize,
 }
 
-impl Ledger {
+impl InFlight {
     pub fn insert(&mut self, held: Held) -> Key {
         self.next_key += 1;
         self.bytes += held.footprint();

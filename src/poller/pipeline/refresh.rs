@@ -9,9 +9,9 @@ use tokio::time::Instant;
 use super::Pipeline;
 use crate::api::{Problem, Reason};
 use crate::poller::backoff::{self, Backoff};
-use crate::poller::dead_letters;
 use crate::poller::health::Part;
 use crate::poller::protocol::Action;
+use crate::poller::source::dead_letters;
 use crate::queue::{CALL_DEADLINE, MAX_HIDDEN, Operation, QueueAddress, QueueError, QueueInfo};
 use crate::target::Source;
 
@@ -37,7 +37,7 @@ pub struct DeadLetterQueue {
     is_missing: bool,
 }
 
-pub struct Upkeep {
+pub struct Refresh {
     pub queue: Option<KnownQueue>,
     pub dead_letter_queue: Option<DeadLetterQueue>,
     described: Instant,
@@ -52,7 +52,7 @@ pub struct Upkeep {
     refresh_at: Option<Instant>,
 }
 
-impl Upkeep {
+impl Refresh {
     pub fn new(rng: &mut Rng, now: Instant) -> Self {
         Self {
             queue: None,
