@@ -37,6 +37,7 @@ pub enum Reason {
     QueueUnreachable,
     QueueError,
     CannotExtendVisibility,
+    InFlightLimit,
 
     // Dead letters.
     NoDeadLetterQueue,

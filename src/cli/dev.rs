@@ -100,7 +100,7 @@ impl Sandbox {
     pub async fn start(address: SocketAddr) -> anyhow::Result<Self> {
         let broker = Broker::default();
         let server = Server::start(address, broker.router()).await.context("--listen")?;
-        Ok(Self { broker, server, fleet: Fleet::new()? })
+        Ok(Self { broker, server, fleet: Fleet::new(DEFAULT_MEMORY_LIMIT)? })
     }
 
     fn endpoint(&self) -> String {
@@ -123,7 +123,7 @@ impl Sandbox {
         settings.auth = Default::default();
         let url = run::local_url(file, &binding, mounts.is_some())?;
         let (share, mounts) = (binding.settings.capacity.pollers, mounts.unwrap_or(file));
-        self.fleet.add(binding, Some(url.into()), &Identity::Dummy, mounts, share, DEFAULT_MEMORY_LIMIT).await
+        self.fleet.add(binding, Some(url.into()), &Identity::Dummy, mounts, share).await
     }
 
     pub async fn run(self, admin_address: Option<SocketAddr>, stop: &CancellationToken) -> anyhow::Result<()> {

@@ -11,7 +11,7 @@ use tracing::{Instrument, info, info_span};
 use crate::api::manifest::Binding;
 use crate::api::report::Report;
 use crate::api::{Problem, Reason};
-use crate::poller::Poller;
+use crate::poller::{MemoryBudget, Poller};
 use crate::queue::{Identity, SqsQueue};
 use crate::scaling::Share;
 use crate::target::{HttpTarget, Route};
@@ -20,12 +20,14 @@ use crate::telemetry::{BindingMetrics, Metrics};
 
 pub struct Fleet {
     metrics: Metrics,
+    memory: MemoryBudget,
     pollers: Vec<Poller<SqsQueue, HttpTarget>>,
 }
 
 impl Fleet {
-    pub fn new() -> anyhow::Result<Self> {
-        Ok(Self { metrics: Metrics::new()?, pollers: Vec::new() })
+    /// All pollers together stay within `memory_limit` bytes.
+    pub fn new(memory_limit: usize) -> anyhow::Result<Self> {
+        Ok(Self { metrics: Metrics::new()?, memory: MemoryBudget::new(memory_limit), pollers: Vec::new() })
     }
 
     /// Makes no call yet. With no `route`, the poller reports on the queue but receives nothing.
@@ -36,7 +38,6 @@ impl Fleet {
         identity: &Identity,
         mounts: &Path,
         share: Share,
-        memory_limit: usize,
     ) -> anyhow::Result<BindingMetrics> {
         let metrics = BindingMetrics::new(&self.metrics, &binding)?;
         let not_ready = Some(Problem::new(Reason::Starting, "the poller is starting"));
@@ -47,7 +48,7 @@ impl Fleet {
             target: HttpTarget::new(route, &binding.settings, mounts.into()),
             binding,
             share,
-            memory_limit,
+            memory: self.memory.clone(),
             metrics: metrics.clone(),
             reports: watch::Sender::new(report),
             seed: fastrand::u64(..),

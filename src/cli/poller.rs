@@ -34,8 +34,8 @@ pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
     let share = settings.capacity.shares.each;
     let mounts = Path::new(mounts::POD_ROOT);
     let identity = Identity::Binding { auth: settings.auth.clone(), mounts: mounts.into() };
-    let mut fleet = Fleet::new()?;
-    fleet.add(Binding { namespace, name, settings }, route, &identity, mounts, share, args.memory_limit).await?;
+    let mut fleet = Fleet::new(args.memory_limit)?;
+    fleet.add(Binding { namespace, name, settings }, route, &identity, mounts, share).await?;
     fleet.run(Some(admin::everywhere(ADMIN_PORT)), &stop).await
 }
 

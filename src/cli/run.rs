@@ -9,10 +9,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::fleet::Fleet;
 use super::signals;
-use crate::api::assignment::DEFAULT_MEMORY_LIMIT;
 use crate::api::manifest::{self, Binding};
 use crate::api::settings::Destination;
 use crate::queue::Identity;
+
+const LEAST_MEMORY_LIMIT: usize = 32 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,6 +26,21 @@ pub struct Args {
     /// A folder that stands in for Secrets and ConfigMaps, with files at secrets/NAME/KEY and configmaps/NAME/KEY
     #[arg(long, value_name = "DIR")]
     mounts: Option<PathBuf>,
+    /// The memory that the whole process stays within, in bytes or with a unit such as 256Mi or 1G
+    #[arg(long, default_value = "512Mi", value_parser = memory_limit, value_name = "BYTES")]
+    memory_limit: usize,
+}
+
+fn memory_limit(text: &str) -> Result<usize, String> {
+    let bytes = parse_size::parse_size(text).ok().and_then(|bytes| usize::try_from(bytes).ok());
+    let bytes = bytes.ok_or("must be a number of bytes, or a size such as 256Mi or 1G")?;
+    if bytes < LEAST_MEMORY_LIMIT {
+        return Err(format!(
+            "must be {}Mi or more, as the program itself needs most of that",
+            LEAST_MEMORY_LIMIT >> 20
+        ));
+    }
+    Ok(bytes)
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -34,13 +50,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 async fn deliver(args: &Args, bindings: Vec<Binding>, stop: &CancellationToken) -> anyhow::Result<()> {
-    let mut fleet = Fleet::new()?;
+    let mut fleet = Fleet::new(args.memory_limit)?;
     let mounts = args.mounts.clone().unwrap_or_default();
     for binding in bindings {
         let url = local_url(&args.file, &binding, args.mounts.is_some())?;
         let identity = Identity::Binding { auth: binding.settings.auth.clone(), mounts: mounts.clone() };
         let share = binding.settings.capacity.pollers;
-        fleet.add(binding, Some(url.into()), &identity, &mounts, share, DEFAULT_MEMORY_LIMIT).await?;
+        fleet.add(binding, Some(url.into()), &identity, &mounts, share).await?;
     }
     fleet.run(Some(args.admin_addr), stop).await
 }

@@ -101,7 +101,10 @@ impl<Q: Queue> Sweep<Q> {
             {
                 let request =
                     ReceiveRequest { max_messages: count, wait: POLL, visibility: FIRST_HIDDEN, attempt_id: None };
-                let receive = persist(Operation::Receive, move || self.queue.receive(request.clone()));
+                let receive = persist(Operation::Receive, move || {
+                    let reply = self.queue.receive(request.clone());
+                    async move { reply.await?.read().await }
+                });
                 open.push(receive.map(move |result| Done::Received(count, result)).boxed());
             }
             let wakeups = [state.kept.next_due(), state.rate.as_ref().and_then(RateLimit::grows_at)];

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{MemoryQueue, SqsError};
 use crate::queue::{
-    EntryResult, Message, Operation, Outgoing, Queue, QueueAddress, QueueError, QueueInfo, Receipt, ReceiveRequest,
+    EntryResult, Operation, Outgoing, Queue, QueueAddress, QueueError, QueueInfo, Receipt, ReceiveRequest, Reply,
 };
 
 impl Queue for MemoryQueue {
@@ -36,8 +36,8 @@ impl Queue for MemoryQueue {
         Ok(self.call(Operation::Describe, describe).await?)
     }
 
-    async fn receive(&self, request: ReceiveRequest) -> Result<Vec<Message>, QueueError> {
-        Ok(self.call(Operation::Receive, self.poll(request)).await?)
+    async fn receive(&self, request: ReceiveRequest) -> Result<Reply, QueueError> {
+        Ok(self.call(Operation::Receive, self.poll(request)).await?.into())
     }
 
     async fn delete(&self, receipts: Vec<Receipt>) -> Result<Vec<EntryResult>, QueueError> {

@@ -41,14 +41,8 @@ impl Backoff {
 
     /// Notes a failed attempt. Attempts that were open together count as one.
     pub fn fail(&mut self, started: Instant, now: Instant) {
-        if self.pause.is_none_or(|(began, _)| started > began) {
+        if self.pause.is_none_or(|(began, _)| started >= began) {
             self.step(now);
-        }
-    }
-
-    pub fn hold_until(&mut self, time: Instant) {
-        if let Some((_, ends)) = &mut self.pause {
-            *ends = time.max(*ends);
         }
     }
 
@@ -73,8 +67,5 @@ impl Backoff {
     }
 }
 
-/// For SQS: quick after a blip, and under one call in ten seconds when it lasts.
-pub const SQS: Curve = Curve { first: Duration::from_millis(250), factor: 4, most: Duration::from_secs(30) };
-
-/// For new messages while the function takes none: each one spends a try.
-pub const TRICKLE: Curve = Curve { first: Duration::from_millis(100), factor: 2, most: Duration::from_secs(30) };
+/// For SQS: a stray error costs next to nothing, and one that lasts gets two calls a minute.
+pub const SQS: Curve = Curve { first: Duration::from_millis(25), factor: 5, most: Duration::from_secs(30) };

@@ -8,18 +8,21 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Poller;
+use super::memory::{Account, Reservation};
 use super::pipeline::Pipeline;
-use super::protocol::{Action, Completion};
+use super::protocol::{Action, Completion, Received, SqsAction, SqsCompletion};
 use crate::api::{Problem, Reason};
-use crate::queue::{CALL_DEADLINE, Queue, within};
+use crate::queue::{CALL_DEADLINE, Queue, QueueError, ReceiveRequest, within};
 use crate::target::{Outcome, Target};
 
 const REPORT_EVERY: Duration = Duration::from_millis(250);
 
-pub async fn run<Q: Queue, T: Target>(poller: Poller<Q, T>, stop: CancellationToken) {
-    let Poller { queue, target, binding, share, memory_limit, metrics, reports, seed } = poller;
-    let remote = Arc::new(Remote { queue, target, call_timeout: binding.settings.target.timeout });
-    let mut pipeline = Pipeline::new(binding, share, memory_limit, metrics, seed, (Instant::now(), SystemTime::now()));
+/// Calls `inspect` after every step of the pipeline.
+pub async fn run<Q: Queue, T: Target>(poller: Poller<Q, T>, stop: CancellationToken, inspect: impl Fn(&Pipeline)) {
+    let Poller { queue, target, binding, share, memory, metrics, reports, seed } = poller;
+    let (memory, call_timeout) = (Arc::new(memory.open_account()), binding.settings.target.timeout);
+    let remote = Arc::new(Remote { queue, target, call_timeout, memory: memory.clone() });
+    let mut pipeline = Pipeline::new(binding, share, metrics, seed, (Instant::now(), SystemTime::now()));
     let mut tasks = JoinSet::new();
     let mut next_report = Instant::now();
     let timer = sleep_until(next_report);
@@ -30,15 +33,17 @@ pub async fn run<Q: Queue, T: Target>(poller: Poller<Q, T>, stop: CancellationTo
         if stop.is_cancelled() {
             pipeline.drain(now);
         }
-        pipeline.set_endpoints(remote.target.endpoints());
+        pipeline.observe(remote.target.endpoints(), memory.record(pipeline.memory_usage()));
         if now >= next_report {
             reports.send_replace(pipeline.report(now));
             next_report = now + REPORT_EVERY;
         }
         while let Some(action) = pipeline.next_action(now) {
+            inspect(&pipeline);
             let remote = remote.clone();
             tasks.spawn(async move { (now, remote.perform(action).await) });
         }
+        memory.record(pipeline.memory_usage());
         if pipeline.is_finished(now) {
             reports.send_replace(pipeline.report(now));
             return;
@@ -53,8 +58,13 @@ pub async fn run<Q: Queue, T: Target>(poller: Poller<Q, T>, stop: CancellationTo
         };
         while let Some(result) = finished {
             // A task's panic leaves its messages in an unknown state. Dying gives them back to SQS.
-            let (started, completion) = result.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+            let (started, (completion, reservation)) =
+                result.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
             pipeline.complete(completion, started, Instant::now());
+            inspect(&pipeline);
+            if reservation.is_some() {
+                memory.record(pipeline.memory_usage());
+            }
             finished = tasks.try_join_next();
         }
     }
@@ -64,50 +74,73 @@ struct Remote<Q, T> {
     queue: Q,
     target: T,
     call_timeout: Duration,
+    memory: Arc<Account>,
 }
 
 impl<Q: Queue, T: Target> Remote<Q, T> {
-    async fn perform(&self, action: Action) -> Completion {
-        match action {
-            Action::Describe => Completion::Described(within(CALL_DEADLINE, self.queue.describe()).await),
-            Action::DescribeDeadLetters(address) => {
-                let call = async { self.queue.sibling(&address)?.describe().await };
-                Completion::DeadLettersDescribed(within(CALL_DEADLINE, call).await)
-            }
-            Action::SendDeadLetters(address, letters, copies) => {
-                let call = async { self.queue.sibling(&address)?.send_batch(copies).await };
-                Completion::DeadLettersSent(letters, within(CALL_DEADLINE, call).await)
-            }
-            Action::ProbePermission => {
-                // SQS checks the permission first, and only then finds that the handle is void.
-                let change = vec![("sqs-bridge-permission-probe".into(), Duration::ZERO)];
-                Completion::PermissionProbed(within(CALL_DEADLINE, self.queue.change_visibility(change)).await)
-            }
+    async fn perform(&self, action: Action) -> (Completion, Option<Reservation>) {
+        let mut reservation = None;
+        let completion = match action {
+            Action::Sqs(action) => Completion::Sqs(self.call_sqs(action, &mut reservation).await),
             Action::RefreshTarget => {
                 let stuck = || Problem::new(Reason::SecretUnusable, "reading the mounted files hangs; check the node");
-                let result = timeout(CALL_DEADLINE, self.target.refresh()).await;
+                let result = timeout(CALL_DEADLINE, Box::pin(self.target.refresh())).await;
                 Completion::TargetRefreshed(result.unwrap_or_else(|_| Err(stuck())))
             }
-            Action::Receive(request) => Completion::Received(
-                request.clone(),
-                within(request.wait + CALL_DEADLINE, self.queue.receive(request)).await,
-            ),
-            Action::Call(batch, records) => {
-                let outcome = timeout(self.call_timeout, self.target.call(batch.request_id, &records)).await;
-                Completion::Called(batch, outcome.unwrap_or_else(|_| self.timed_out()))
+            Action::Call { id, request_id, records } => {
+                let outcome = timeout(self.call_timeout, self.target.call(request_id, &records)).await;
+                Completion::Called(id, outcome.unwrap_or_else(|_| self.timed_out()))
             }
-            Action::Delete(deletions) => {
-                let receipts = deletions.iter().map(|deletion| deletion.receipt.clone()).collect();
-                Completion::Deleted(deletions, within(CALL_DEADLINE, self.queue.delete(receipts)).await)
+        };
+        (completion, reservation)
+    }
+
+    async fn call_sqs(&self, action: SqsAction, reservation: &mut Option<Reservation>) -> SqsCompletion {
+        match action {
+            SqsAction::Describe => SqsCompletion::Described(within(CALL_DEADLINE, self.queue.describe()).await),
+            SqsAction::DescribeDeadLetters(address) => {
+                let call = async { self.queue.sibling(&address)?.describe().await };
+                SqsCompletion::DeadLettersDescribed(within(CALL_DEADLINE, call).await)
             }
-            Action::ChangeVisibility(changes) => {
+            SqsAction::ProbePermission => {
+                // SQS checks the permission first, and only then finds that the handle is void.
+                let change = vec![("sqs-bridge-permission-probe".into(), Duration::ZERO)];
+                SqsCompletion::PermissionProbed(within(CALL_DEADLINE, self.queue.change_visibility(change)).await)
+            }
+            SqsAction::Receive(request) => {
+                let result = self.receive(request.clone(), reservation).await;
+                SqsCompletion::Received(request, result)
+            }
+            SqsAction::Delete(entries) => {
+                let receipts = entries.iter().map(|(_, receipt)| receipt.clone()).collect();
+                SqsCompletion::Deleted(entries, within(CALL_DEADLINE, self.queue.delete(receipts)).await)
+            }
+            SqsAction::SendDeadLetters(address, keys, copies) => {
+                let call = async { self.queue.sibling(&address)?.send_batch(copies).await };
+                SqsCompletion::DeadLettersSent(keys, within(CALL_DEADLINE, call).await)
+            }
+            SqsAction::ChangeVisibility(changes) => {
                 let entries = changes.iter().map(|change| (change.receipt.clone(), change.timeout)).collect();
-                Completion::VisibilityChanged(
-                    changes,
-                    within(CALL_DEADLINE, self.queue.change_visibility(entries)).await,
-                )
+                let result = within(CALL_DEADLINE, self.queue.change_visibility(entries)).await;
+                SqsCompletion::VisibilityChanged(changes, result)
             }
         }
+    }
+
+    async fn receive(
+        &self,
+        request: ReceiveRequest,
+        reservation: &mut Option<Reservation>,
+    ) -> Result<Received, QueueError> {
+        let visibility = request.visibility;
+        let reply = within(request.wait + CALL_DEADLINE, self.queue.receive(request)).await?;
+        let arrived = Instant::now();
+        // Past their visibility timeout the messages are no longer ours, and not worth reading.
+        let room = timeout(visibility, self.memory.reserve(reply.memory_needed())).await;
+        let no_room =
+            "there was no memory for its reply before the messages became visible again; raise the memory limit";
+        *reservation = Some(room.map_err(|_| QueueError::new(Reason::QueueError, no_room))?);
+        Ok(Received { messages: within(CALL_DEADLINE, reply.read()).await?, arrived })
     }
 
     fn timed_out(&self) -> Outcome {

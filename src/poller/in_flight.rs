@@ -1,41 +1,72 @@
-//! Every message that the poller holds, from its receive until it is deleted or given back.
+//! The in-flight table: every message that the poller holds, from its receive until it is deleted
+//! or given back.
+//!
+//! ```text
+//!            ┌─────── filtered out ───────────┐
+//!            │                                ▼
+//! insert ─▶ Waiting ◀─▶ Calling ─────────▶ Done ─▶ forget
+//!            │           │  └▶ DeadLettering ─┘
+//!            └───────────┴───────┴─▶ release
+//! ```
+//!
+//! Any other transition is a bug, and panics: a poller that dies loses nothing, while one that
+//! carries on might delete a message that is not done.
 
 use std::collections::BTreeSet;
+use std::ops::Index;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use foldhash::HashMap;
 
-use crate::poller::Key;
-use crate::poller::dispatcher::batcher::Group;
 use crate::queue::{Message, Receipt};
 use crate::target::Record;
 use crate::telemetry::DeleteReason;
 
+/// Identifies a held message. Keys grow in order of arrival.
+pub type Key = u64;
+
+/// A FIFO message group.
+pub type GroupId = Arc<str>;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Stage {
-    /// In line, or in a refused batch.
+pub enum State {
+    /// In the batcher, or in a refused batch.
     Waiting,
     Calling,
     DeadLettering,
     Done(DeleteReason),
 }
 
-pub struct Held {
+impl State {
+    fn may_become(self, next: Self) -> bool {
+        matches!(
+            (self, next),
+            (Self::Waiting, Self::Calling | Self::Done(DeleteReason::Filtered))
+                | (Self::Calling, Self::Waiting | Self::DeadLettering | Self::Done(DeleteReason::Processed))
+                | (Self::DeadLettering, Self::Done(DeleteReason::DeadLettered))
+        )
+    }
+}
+
+pub struct Entry {
     pub record: Arc<Record>,
     /// The SNS envelope that the record was taken out of.
     pub envelope: Option<Box<Message>>,
     /// The newest handle, which may be newer than the record's.
     pub receipt: Receipt,
     /// Set on FIFO queues only.
-    pub group: Option<Group>,
+    pub group: Option<GroupId>,
     pub sent: Option<SystemTime>,
-    pub stage: Stage,
 }
 
-impl Held {
+impl Entry {
     pub fn as_received(&self) -> &Message {
         self.envelope.as_deref().unwrap_or(&self.record.message)
+    }
+
+    pub fn message_id(&self) -> &str {
+        &self.record.message.message_id
     }
 
     fn footprint(&self) -> usize {
@@ -45,62 +76,98 @@ impl Held {
 
 #[derive(Default)]
 pub struct InFlight {
-    held: HashMap<Key, Held>,
+    entries: HashMap<Key, (Entry, State)>,
     by_message_id: HashMap<Arc<str>, Key>,
-    next_key: Key,
+    last_key: Key,
     bytes: usize,
 }
 
 impl InFlight {
-    pub fn insert(&mut self, held: Held) -> Key {
-        self.next_key += 1;
-        self.bytes += held.footprint();
-        self.by_message_id.insert(held.record.message.message_id.clone(), self.next_key);
-        self.held.insert(self.next_key, held);
-        self.next_key
-    }
-
-    pub fn remove(&mut self, key: Key) -> Option<Held> {
-        let held = self.held.remove(&key)?;
-        self.bytes -= held.footprint();
-        self.by_message_id.remove(&held.record.message.message_id);
-        Some(held)
+    pub fn insert(&mut self, entry: Entry) -> Key {
+        self.last_key += 1;
+        self.bytes += entry.footprint();
+        self.by_message_id.insert(entry.record.message.message_id.clone(), self.last_key);
+        self.entries.insert(self.last_key, (entry, State::Waiting));
+        self.last_key
     }
 
     /// If the message is already held, adopts its newer handle and gives its key.
-    pub fn receive_again(&mut self, message_id: &str, receipt: &Receipt) -> Option<Key> {
-        let key = *self.by_message_id.get(message_id)?;
-        self.held.get_mut(&key)?.receipt = receipt.clone();
+    pub fn receive_again(&mut self, message: &Message) -> Option<Key> {
+        let key = *self.by_message_id.get(&message.message_id)?;
+        self.entries.get_mut(&key)?.0.receipt = message.receipt_handle.clone();
         Some(key)
     }
 
-    pub fn get(&self, key: Key) -> Option<&Held> {
-        self.held.get(&key)
+    pub fn transition(&mut self, key: Key, next: State) {
+        let (_, state) = self.entries.get_mut(&key).expect("only a held message changes its state");
+        assert!(state.may_become(next), "a message cannot go from {state:?} to {next:?}");
+        *state = next;
     }
 
-    pub fn set_stage(&mut self, key: Key, stage: Stage) {
-        if let Some(held) = self.held.get_mut(&key) {
-            held.stage = stage;
+    /// Takes out a message that is not done, so that SQS can deliver it again.
+    pub fn release(&mut self, key: Key) -> Entry {
+        let (entry, state) = self.remove(key);
+        assert!(!matches!(state, State::Done(_)), "a message that is done is never given back");
+        entry
+    }
+
+    /// Takes out a message whose delete is over, and gives why it was deleted.
+    pub fn forget(&mut self, key: Key) -> (Entry, DeleteReason) {
+        match self.remove(key) {
+            (entry, State::Done(reason)) => (entry, reason),
+            (_, state) => panic!("a message was deleted while it was {state:?}"),
         }
     }
 
-    pub fn is_waiting(&self, key: Key) -> bool {
-        self.get(key).is_some_and(|held| held.stage == Stage::Waiting)
+    fn remove(&mut self, key: Key) -> (Entry, State) {
+        let (entry, state) = self.entries.remove(&key).expect("only a held message is removed");
+        self.bytes -= entry.footprint();
+        self.by_message_id.remove(entry.message_id());
+        (entry, state)
     }
 
-    pub fn waiting(&self) -> BTreeSet<Key> {
-        self.held.iter().filter(|(_, held)| held.stage == Stage::Waiting).map(|(key, _)| *key).collect()
+    /// Absent once the message is no longer held.
+    pub fn state(&self, key: Key) -> Option<State> {
+        self.entries.get(&key).map(|(_, state)| *state)
+    }
+
+    pub fn is_waiting(&self, key: Key) -> bool {
+        self.state(key) == Some(State::Waiting)
+    }
+
+    pub fn keys_where(&self, holds: impl Fn(State) -> bool) -> BTreeSet<Key> {
+        self.entries.iter().filter(|(_, (_, state))| holds(*state)).map(|(key, _)| *key).collect()
     }
 
     pub fn oldest_sent(&self) -> Option<SystemTime> {
-        self.held.values().filter_map(|held| held.sent).min()
+        self.entries.values().filter_map(|(entry, _)| entry.sent).min()
     }
 
     pub fn len(&self) -> usize {
-        self.held.len()
+        self.entries.len()
     }
 
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    pub fn check_invariants(&self) {
+        assert_eq!(self.bytes, self.entries.values().map(|(entry, _)| entry.footprint()).sum::<usize>());
+        assert_eq!(self.by_message_id.len(), self.entries.len(), "each message is held once");
+    }
+
+    /// Panics unless `keys` are exactly the messages in a state, each of them once.
+    pub fn check_owner(&self, owner: &str, keys: impl Iterator<Item = Key>, owns: impl Fn(State) -> bool) {
+        let mut keys: Vec<_> = keys.collect();
+        keys.sort_unstable();
+        assert_eq!(keys, Vec::from_iter(self.keys_where(owns)), "{owner} disagree with the in-flight table");
+    }
+}
+
+impl Index<Key> for InFlight {
+    type Output = Entry;
+
+    fn index(&self, key: Key) -> &Entry {
+        &self.entries[&key].0
     }
 }

@@ -1,10 +1,6 @@
-//! Smoothed measurements of the traffic, in the terms of Lambda's formula.
+//! Smoothed measurements.
 
 use tokio::time::Instant;
-
-use crate::scaling::{Terms, Workload};
-
-const SHORTEST_MEMORY_SECONDS: f64 = 5.0;
 
 /// A mean that follows roughly the last ten samples.
 #[derive(Default)]
@@ -20,39 +16,27 @@ impl Mean {
     }
 }
 
-pub struct Traffic {
-    pub call_seconds: Mean,
-    /// Messages in a call.
-    pub fill: Mean,
-    pub message_bytes: Mean,
-    events_per_second: f64,
+/// Events a second, over roughly the last `memory_seconds`.
+pub struct Rate {
+    per_second: f64,
     measured: Instant,
 }
 
-impl Traffic {
+impl Rate {
     pub fn new(now: Instant) -> Self {
-        let (call_seconds, fill, message_bytes) = Default::default();
-        Self { call_seconds, fill, message_bytes, events_per_second: 0.0, measured: now }
+        Self { per_second: 0.0, measured: now }
     }
 
-    pub fn call_ended(&mut self, messages: usize, started: Instant, now: Instant) {
-        self.call_seconds.add((now - started).as_secs_f64());
-        self.fill.add(messages as f64);
-        self.events_per_second = self.events_per_second(now) + messages as f64 / self.memory_seconds();
+    pub fn add(&mut self, events: usize, memory_seconds: f64, now: Instant) {
+        self.per_second = self.get(memory_seconds, now) + events as f64 / memory_seconds;
         self.measured = now;
     }
 
-    pub fn events_per_second(&self, now: Instant) -> f64 {
-        self.events_per_second * (-(now - self.measured).as_secs_f64() / self.memory_seconds()).exp()
+    pub fn raise_to(&mut self, per_second: f64, memory_seconds: f64, now: Instant) {
+        (self.per_second, self.measured) = (per_second.max(self.get(memory_seconds, now)), now);
     }
 
-    pub fn terms(&self, batch_size: usize) -> Option<Terms> {
-        let (event_kb, call_seconds) = (self.message_bytes.get()? / 1024.0, self.call_seconds.get()?);
-        Some(Workload { event_kb, call_seconds, batch_size }.unrounded(self.fill.get()?))
-    }
-
-    /// A slow function's calls end in bursts, which must not read as a high rate.
-    fn memory_seconds(&self) -> f64 {
-        SHORTEST_MEMORY_SECONDS.max(3.0 * self.call_seconds.get().unwrap_or_default())
+    pub fn get(&self, memory_seconds: f64, now: Instant) -> f64 {
+        self.per_second * (-(now - self.measured).as_secs_f64() / memory_seconds).exp()
     }
 }

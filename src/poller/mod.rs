@@ -1,22 +1,23 @@
 //! Moves one binding's messages from a [`Queue`] to a [`Target`], and deletes those that are done.
 //!
 //! ```text
-//! receive ──▶ line ──▶ call ──▶ delete          (also what a filter rejects)
-//!              ▲        ├─────▶ give back       (failed: it returns after its retry delay)
-//!              │        ├─────▶ dead-letter queue ──▶ delete
-//!              └────────┘ refused
+//! Source (one queue)          InFlight                      Dispatcher (one function)
+//! receives, heartbeats,  ──▶  each message's one state, ──▶ batches, the limiter,
+//! deletes, dead letters  ◀──  with checked transitions  ◀── the function's health
 //! ```
 //!
-//! All stages overlap. `pipeline` makes every decision, with the other modules' help. It reads no
-//! clock and does no I/O: `driver` performs its actions and brings back the results.
+//! Each of the three keeps its state to itself, and `pipeline` passes messages between them. None of
+//! them reads a clock or does I/O: `driver` performs their actions and brings back the results.
 
 mod backoff;
 mod dispatcher;
 mod driver;
-mod health;
+mod failure;
 mod in_flight;
+mod memory;
 mod meter;
 mod pipeline;
+mod problem;
 mod protocol;
 mod retry;
 mod source;
@@ -24,6 +25,8 @@ mod source;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+pub use self::memory::MemoryBudget;
+use self::pipeline::Pipeline;
 use crate::api::manifest::Binding;
 use crate::api::report::Report;
 use crate::queue::Queue;
@@ -31,17 +34,13 @@ use crate::scaling::Share;
 use crate::target::Target;
 use crate::telemetry::BindingMetrics;
 
-/// Identifies a held message. Keys grow in order of arrival.
-type Key = u64;
-
 pub struct Poller<Q, T> {
     pub queue: Q,
     pub target: T,
     pub binding: Binding,
     /// The pollers that this process may have.
     pub share: Share,
-    /// The memory, in bytes, that the poller must stay within.
-    pub memory_limit: usize,
+    pub memory: MemoryBudget,
     pub metrics: BindingMetrics,
     pub reports: watch::Sender<Report>,
     /// Seeds the jitter of every backoff.
@@ -52,6 +51,12 @@ impl<Q: Queue, T: Target> Poller<Q, T> {
     /// Runs until `stop` is cancelled and all that is held is settled, or the grace period ends.
     /// Dropping the future is a crash: nothing is lost, but held messages are delivered again.
     pub async fn run(self, stop: CancellationToken) {
-        driver::run(self, stop).await;
+        driver::run(self, stop, |_| {}).await;
+    }
+
+    /// Like [`Self::run`], but checks after every step that all parts agree with the in-flight table.
+    /// Each check visits every held message, so this is for simulations.
+    pub async fn run_checked(self, stop: CancellationToken) {
+        driver::run(self, stop, Pipeline::check_invariants).await;
     }
 }

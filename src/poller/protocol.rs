@@ -3,43 +3,57 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::in_flight::Key;
 use crate::api::Problem;
-use crate::poller::Key;
-use crate::poller::dispatcher::batcher::Batch;
-use crate::poller::source::dead_letters::Letter;
 use crate::queue::{
     EntryResult, Message, Operation, Outgoing, QueueAddress, QueueError, QueueInfo, Receipt, ReceiveRequest,
 };
 use crate::target::{Outcome, Record};
 
+/// Numbers the calls to a function, in the order in which they start.
+pub type CallId = u64;
+
+pub type BatchResult = Result<Vec<EntryResult>, QueueError>;
+
 pub enum Action {
+    Sqs(SqsAction),
+    RefreshTarget,
+    Call { id: CallId, request_id: Uuid, records: Vec<Arc<Record>> },
+}
+
+pub enum Completion {
+    Sqs(SqsCompletion),
+    TargetRefreshed(Result<(), Problem>),
+    Called(CallId, Outcome),
+}
+
+pub enum SqsAction {
     Describe,
     DescribeDeadLetters(QueueAddress),
     /// Finds out whether visibility may be changed, before a message depends on it.
     ProbePermission,
-    RefreshTarget,
     Receive(ReceiveRequest),
-    Call(Batch, Vec<Arc<Record>>),
-    Delete(Vec<Deletion>),
-    SendDeadLetters(QueueAddress, Vec<Letter>, Vec<Outgoing>),
+    Delete(Vec<(Key, Receipt)>),
+    SendDeadLetters(QueueAddress, Vec<Key>, Vec<Outgoing>),
     ChangeVisibility(Vec<Change>),
 }
 
-pub enum Completion {
+pub enum SqsCompletion {
     Described(Result<QueueInfo, QueueError>),
     DeadLettersDescribed(Result<QueueInfo, QueueError>),
-    PermissionProbed(Result<Vec<EntryResult>, QueueError>),
-    TargetRefreshed(Result<(), Problem>),
-    Received(ReceiveRequest, Result<Vec<Message>, QueueError>),
-    Called(Batch, Outcome),
-    DeadLettersSent(Vec<Letter>, Result<Vec<EntryResult>, QueueError>),
-    Deleted(Vec<Deletion>, Result<Vec<EntryResult>, QueueError>),
-    VisibilityChanged(Vec<Change>, Result<Vec<EntryResult>, QueueError>),
+    PermissionProbed(BatchResult),
+    Received(ReceiveRequest, Result<Received, QueueError>),
+    Deleted(Vec<(Key, Receipt)>, BatchResult),
+    DeadLettersSent(Vec<Key>, BatchResult),
+    VisibilityChanged(Vec<Change>, BatchResult),
 }
 
-impl Completion {
-    pub fn sqs_call(&self) -> Option<(Operation, Option<&QueueError>)> {
-        Some(match self {
+impl SqsCompletion {
+    pub fn operation_and_error(&self) -> (Operation, Option<&QueueError>) {
+        match self {
             Self::Described(result) | Self::DeadLettersDescribed(result) => {
                 (Operation::Describe, result.as_ref().err())
             }
@@ -49,14 +63,14 @@ impl Completion {
             Self::Received(_, result) => (Operation::Receive, result.as_ref().err()),
             Self::DeadLettersSent(_, result) => (Operation::Send, result.as_ref().err()),
             Self::Deleted(_, result) => (Operation::Delete, result.as_ref().err()),
-            Self::TargetRefreshed(_) | Self::Called(..) => return None,
-        })
+        }
     }
 }
 
-pub struct Deletion {
-    pub key: Key,
-    pub receipt: Receipt,
+pub struct Received {
+    pub messages: Vec<Message>,
+    /// When the reply began to arrive. It may then have waited for memory.
+    pub arrived: Instant,
 }
 
 pub struct Change {
@@ -64,4 +78,13 @@ pub struct Change {
     pub receipt: Receipt,
     pub timeout: Duration,
     pub is_release: bool,
+}
+
+/// How many more messages the dispatcher can use.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Demand {
+    /// So that no slot has to wait.
+    pub wanted: usize,
+    /// With this many, all would still start within about a second.
+    pub most: usize,
 }

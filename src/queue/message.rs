@@ -47,7 +47,16 @@ impl Message {
     }
 
     pub fn sent_at(&self) -> Option<SystemTime> {
-        UNIX_EPOCH.checked_add(Duration::from_millis(self.attributes.get("SentTimestamp")?.parse().ok()?))
+        self.timestamp("SentTimestamp")
+    }
+
+    /// How long it waited for its first receive, by SQS's own clock.
+    pub fn time_in_queue(&self) -> Option<Duration> {
+        Some(self.timestamp("ApproximateFirstReceiveTimestamp")?.duration_since(self.sent_at()?).unwrap_or_default())
+    }
+
+    fn timestamp(&self, attribute: &str) -> Option<SystemTime> {
+        UNIX_EPOCH.checked_add(Duration::from_millis(self.attributes.get(attribute)?.parse().ok()?))
     }
 
     pub fn receive_count(&self) -> u32 {

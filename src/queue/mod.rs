@@ -8,6 +8,7 @@ mod message;
 mod outgoing;
 mod raw_reply;
 pub mod receive_reply;
+mod reply;
 pub mod sns;
 mod sqs;
 
@@ -19,6 +20,7 @@ pub use credentials::Identity;
 pub use error::{Operation, QueueError};
 pub use message::{Attribute, Body, Message, attributes_digest, body_digest};
 pub use outgoing::Outgoing;
+pub use reply::{Reply, memory_for_reply};
 pub use sqs::SqsQueue;
 
 use crate::api::Reason;
@@ -118,7 +120,7 @@ pub trait Queue: Send + Sync + Sized + 'static {
 
     fn describe(&self) -> impl Future<Output = Result<QueueInfo, QueueError>> + Send;
 
-    fn receive(&self, request: ReceiveRequest) -> impl Future<Output = Result<Vec<Message>, QueueError>> + Send;
+    fn receive(&self, request: ReceiveRequest) -> impl Future<Output = Result<Reply, QueueError>> + Send;
 
     fn delete(&self, receipts: Vec<Receipt>) -> impl Future<Output = Result<Vec<EntryResult>, QueueError>> + Send;
 

@@ -1,7 +1,8 @@
-//! Takes a successful `ReceiveMessage` reply from the SDK before it parses it.
+//! Takes a successful `ReceiveMessage` reply from the SDK before it reads the body.
 //!
-//! The SDK would unescape every body, only for us to escape it again into the event. It still
-//! signs the call, picks the endpoint and parses errors.
+//! That lets the caller find memory for the body first. And the SDK would unescape every message,
+//! only for us to escape it again into the event. It still signs the call, picks the endpoint and
+//! parses errors.
 
 use std::cell::Cell;
 
@@ -12,31 +13,50 @@ use aws_sdk_sqs::operation::receive_message::ReceiveMessageOutput;
 use aws_smithy_runtime_api::client::interceptors::context::{Error, Output};
 use aws_smithy_runtime_api::client::orchestrator::{HttpResponse, Metadata, OrchestratorError};
 use aws_smithy_runtime_api::client::ser_de::{DeserializeResponse, SharedResponseDeserializer};
+use aws_smithy_types::body::SdkBody;
+use http_body_util::{BodyExt, Limited};
 
-use super::{Message, QueueError, receive_reply};
+use super::{MAX_BATCH, MAX_MESSAGE_BYTES, Message, QueueError, Reply, receive_reply};
 use crate::api::Reason;
+use crate::api::reason::with_causes;
+
+/// Ten of the largest messages with every character as a `\uXXXX` escape, and their metadata.
+const MAX_REPLY_BYTES: usize = 7 * MAX_BATCH * MAX_MESSAGE_BYTES;
 
 tokio::task_local! {
-    /// The SDK's output type cannot carry our messages, so they go round it.
-    static PARSED: Cell<Option<Vec<Message>>>;
+    /// The SDK's output type cannot carry a body, so the body and its length go round it.
+    static UNREAD: Cell<Option<(SdkBody, Option<usize>)>>;
 }
 
 #[derive(Debug)]
 pub struct RawReply;
 
 impl RawReply {
-    pub async fn messages<E>(
+    pub async fn take<E>(
         receive: impl Future<Output = Result<ReceiveMessageOutput, E>>,
-    ) -> Result<Vec<Message>, QueueError>
+        max_messages: usize,
+    ) -> Result<Reply, QueueError>
     where
         QueueError: From<E>,
     {
         let call = async {
             receive.await?;
-            PARSED.with(Cell::take).ok_or_else(|| QueueError::new(Reason::QueueError, "the reply is not SQS's JSON"))
+            let (body, length) = UNREAD.with(Cell::take).ok_or_else(not_sqs)?;
+            let length = length.unwrap_or(max_messages * MAX_MESSAGE_BYTES).min(MAX_REPLY_BYTES);
+            Ok(Reply::new(length, max_messages, read(body)))
         };
-        PARSED.scope(Cell::new(None), call).await
+        UNREAD.scope(Cell::new(None), call).await
     }
+}
+
+async fn read(body: SdkBody) -> Result<Vec<Message>, QueueError> {
+    let body = Limited::new(body, MAX_REPLY_BYTES).collect().await;
+    let body = body.map_err(|error| QueueError::new(Reason::QueueUnreachable, with_causes(&*error)))?.to_bytes();
+    receive_reply::parse(&body).ok_or_else(not_sqs)
+}
+
+fn not_sqs() -> QueueError {
+    QueueError::new(Reason::QueueError, "the reply is not SQS's JSON")
 }
 
 impl Intercept for RawReply {
@@ -59,13 +79,14 @@ impl Intercept for RawReply {
 }
 
 impl DeserializeResponse for RawReply {
-    fn deserialize_nonstreaming_with_config(
+    fn deserialize_streaming_with_config(
         &self,
-        response: &HttpResponse,
+        response: &mut HttpResponse,
         _: &ConfigBag,
-    ) -> Result<Output, OrchestratorError<Error>> {
-        let messages = receive_reply::parse(response.body().bytes().unwrap_or_default());
-        PARSED.try_with(|parsed| parsed.set(messages)).map_err(OrchestratorError::other)?;
-        Ok(Output::erase(ReceiveMessageOutput::builder().build()))
+    ) -> Option<Result<Output, OrchestratorError<Error>>> {
+        let length = response.headers().get("content-length").and_then(|length| length.parse().ok());
+        let body = response.take_body();
+        let stored = UNREAD.try_with(|unread| unread.set(Some((body, length)))).map_err(OrchestratorError::other);
+        Some(stored.map(|()| Output::erase(ReceiveMessageOutput::builder().build())))
     }
 }

@@ -16,8 +16,8 @@ use super::clock::DateHeader;
 use super::credentials::{Identity, sdk_config};
 use super::raw_reply::RawReply;
 use super::{
-    EntryResult, MAX_MESSAGE_BYTES, Message, Outgoing, Queue, QueueAddress, QueueError, QueueInfo, Receipt,
-    ReceiveRequest, RedrivePolicy,
+    EntryResult, MAX_MESSAGE_BYTES, Outgoing, Queue, QueueAddress, QueueError, QueueInfo, Receipt, ReceiveRequest,
+    RedrivePolicy, Reply,
 };
 use crate::api::Reason;
 
@@ -90,7 +90,7 @@ impl Queue for SqsQueue {
         })
     }
 
-    async fn receive(&self, request: ReceiveRequest) -> Result<Vec<Message>, QueueError> {
+    async fn receive(&self, request: ReceiveRequest) -> Result<Reply, QueueError> {
         let call = self
             .client
             .receive_message()
@@ -101,7 +101,7 @@ impl Queue for SqsQueue {
             .set_receive_request_attempt_id(request.attempt_id.as_deref().map(Into::into))
             .message_system_attribute_names(MessageSystemAttributeName::All)
             .message_attribute_names("All");
-        RawReply::messages(Box::pin(call.send())).await
+        RawReply::take(Box::pin(call.send()), request.max_messages).await
     }
 
     async fn delete(&self, receipts: Vec<Receipt>) -> Result<Vec<EntryResult>, QueueError> {

@@ -23,7 +23,7 @@ pub struct Measurements {
     pub events_per_second: f64,
     pub open_calls: usize,
     /// How many calls the function is believed to take.
-    pub welcome_calls: usize,
+    pub concurrency_limit: usize,
     pub backlog: Option<u64>,
     pub limited_by: Option<LimitedBy>,
     /// While SQS fails or the function takes nothing, a low rate says nothing of demand.
@@ -65,7 +65,7 @@ impl Autoscaler {
             Some(LimitedBy::Memory) | None => Demand { own: in_use, backlog: 0.0 },
             Some(_) => Demand { own: in_use.min(current), backlog: 0.0 },
         };
-        let useful = for_calls(measured.welcome_calls).max(in_use).max(current);
+        let useful = for_calls(measured.concurrency_limit).max(in_use).max(current);
         let wanted = formula::whole((self.demand.own + self.demand.backlog).min(useful));
         self.pollers = self.peak.observe(wanted.clamp(self.share.floor.into(), self.share.cap.into()) as u32, now);
         // A pod that can still grow by itself has no need of another.

@@ -31,7 +31,7 @@ pub enum Outcome {
         /// Set if the reply's status was the failure.
         status: Option<u16>,
         /// What the function said, which goes into the dead letter and nowhere else.
-        words: String,
+        error_text: String,
     },
 }
 
@@ -48,12 +48,12 @@ pub struct ItemFailure {
 
 impl Outcome {
     pub fn failed(reason: Reason, message: impl AsRef<str>) -> Self {
-        Self::Failed { problem: Problem::new(reason, message), status: None, words: String::new() }
+        Self::Failed { problem: Problem::new(reason, message), status: None, error_text: String::new() }
     }
 
     fn quoting(mut self, reply: &[u8]) -> Self {
-        if let Self::Failed { words, .. } = &mut self {
-            *words = reply::own_words(reply);
+        if let Self::Failed { error_text, .. } = &mut self {
+            *error_text = reply::error_text(reply);
         }
         self
     }

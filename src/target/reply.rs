@@ -45,7 +45,7 @@ pub fn judge_head(head: &Parts, now: SystemTime) -> Option<Outcome> {
         return Some(Outcome::Failed {
             problem: Problem::new(Reason::TargetFailing, message),
             status: Some(status.as_u16()),
-            words: String::new(),
+            error_text: String::new(),
         });
     }
     let marker = ["x-amz-function-error", "error-type"].into_iter().find(|name| head.headers.contains_key(*name))?;
@@ -129,7 +129,7 @@ fn item_failure(position: usize, entry: &Entry<'_>) -> ItemFailure {
 }
 
 /// The `errorMessage` of a failed call's reply, or else its start.
-pub fn own_words(reply: &[u8]) -> String {
+pub fn error_text(reply: &[u8]) -> String {
     let fields = serde_json::from_slice::<Entry<'_>>(reply).unwrap_or_default();
     let message = fields.get("errorMessage").and_then(|value| String::deserialize(*value).ok());
     let message = message.unwrap_or_else(|| String::from_utf8_lossy(&reply[..reply.len().min(MAX_ERROR_BYTES)]).into());

@@ -1,6 +1,6 @@
 //! The catalogue of a binding's metrics. Names are CloudWatch's where it has one, in Prometheus form.
 
-use prometheus::{Gauge, GaugeVec, Histogram, IntCounter, IntCounterVec};
+use prometheus::{Gauge, Histogram, IntCounter, IntCounterVec};
 
 use super::metrics::{Metrics, Reading};
 use crate::api::Reason;
@@ -48,7 +48,8 @@ pub struct BindingMetrics {
     pub slots: Gauge,
     pub wanted_calls: Gauge,
     pub backlog_calls: Gauge,
-    limited_by: GaugeVec,
+    /// In the order of [`LimitedBy`].
+    limited_by: [Gauge; 6],
 }
 
 impl BindingMetrics {
@@ -60,6 +61,7 @@ impl BindingMetrics {
         let failed = new.counters("failed_invoke_events_total", "Messages that the function failed or refused.", &["reason"])?;
         let sqs_calls = new.counters("sqs_calls_total", "Calls to SQS, which are what it bills.", &["operation"])?;
         let sqs_errors = new.counters("sqs_errors_total", "Calls to SQS that failed.", &["operation", "reason"])?;
+        let limited_by = new.gauges("limited_by", "1 for what holds throughput back.", &["cause"])?;
         // Prometheus misses the first rise of a series that does not start at zero.
         FAILURES.into_iter().for_each(|reason| drop(failed.with_label_values(&[reason])));
         Ok(Self {
@@ -88,7 +90,7 @@ impl BindingMetrics {
             slots: new.gauge("concurrency_limit", "Calls that may be open.")?,
             wanted_calls: new.gauge("wanted_concurrency", "Calls open, and calls that held messages wait for.")?,
             backlog_calls: new.gauge("backlog_concurrency", "Further calls that would drain the backlog in a minute.")?,
-            limited_by: new.gauges("limited_by", "1 for what holds throughput back.", &["cause"])?,
+            limited_by: LimitedBy::ALL.map(|cause| limited_by.with_label_values(&[format!("{cause:?}")])),
         })
     }
 
@@ -117,7 +119,7 @@ impl BindingMetrics {
 
     pub fn set_limited_by(&self, current: Option<LimitedBy>) {
         for cause in LimitedBy::ALL {
-            self.limited_by.with_label_values(&[format!("{cause:?}")]).set(f64::from(current == Some(cause)));
+            self.limited_by[cause as usize].set(f64::from(current == Some(cause)));
         }
     }
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::routing::post;
+use bytes::Bytes;
 use serde_json::json;
+use sqs_bridge::api::report::LimitedBy;
 use sqs_bridge::queue::Outgoing;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
@@ -89,6 +91,30 @@ async fn sigkill_during_a_call_loses_nothing() {
     eventually("a call is open", async || bridge.report("kill").await.open_calls == 1).await;
     bridge.child.kill().await.unwrap();
     eventually("the message is back", async || queue.counts() == [1, 0, 0]).await;
+}
+
+#[tokio::test]
+async fn run_keeps_all_its_bindings_within_the_memory_limit_and_refuses_one_too_small() {
+    let (sqs, gate) = (Sqs::start().await, Arc::new(Semaphore::new(0)));
+    let waiting = gate.clone();
+    let hold = post(async move |_: Bytes| drop(waiting.acquire().await));
+    let function = serve(Router::new().route("/", hold)).await;
+    let (names, body) = (["one", "two"], "x".repeat(100_000));
+    let queues = names.map(|name| sqs.queue(name, &[body.as_str(); 200]));
+    let target = json!({"url": format!("http://{}/", function.address), "timeout": "5m"});
+    let spec = json!({"target": target, "limits": {"concurrencyPerEndpoint": 100}});
+    let bindings = names.map(|name| sqs.binding(name, spec.clone()));
+    let bridge = Bridge::run_with(&bindings, |command| command.args(["--memory-limit", "64Mi"])).await;
+    eventually("memory is the limit", async || bridge.report("one").await.limited_by == Some(LimitedBy::Memory)).await;
+    let held = bridge.report("one").await.held_bytes + bridge.report("two").await.held_bytes;
+    assert!((8 << 20..=18 << 20).contains(&held), "{held}");
+    gate.add_permits(1);
+    eventually("all are done", async || queues.iter().all(|queue| queue.counts() == [0; 3])).await;
+
+    for (limit, cause) in [("64", "must be 32Mi or more"), ("lots", "such as 256Mi")] {
+        let output = output(&["run", "-f", "-", "--memory-limit", limit], b"").await;
+        assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains(cause));
+    }
 }
 
 #[tokio::test]

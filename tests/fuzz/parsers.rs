@@ -50,7 +50,7 @@ fn replies(body: &[u8]) {
     const IDS: [&str; 3] = ["a", "b", "c"];
     let head = http::Response::builder().header("content-length", body.len()).body(()).unwrap().into_parts().0;
     let plain: Value = serde_json::from_slice(body).unwrap_or_default();
-    assert!(reply::own_words(body).len() <= 1024);
+    assert!(reply::error_text(body).len() <= 1024);
     for strict in [true, false] {
         let Outcome::Answered { failed } = reply::judge_body(&head, body, IDS.into_iter(), strict) else { continue };
         assert!(plain["errorType"].is_null() && plain["errorMessage"].is_null());

@@ -37,7 +37,7 @@ async fn a_quiet_queues_batch_does_not_wait_for_the_long_poll() {
 #[tokio::test(start_paused = true)]
 async fn large_and_escaped_bodies_make_events_of_at_most_six_mib_in_order() {
     for padding in ["x", "\""] {
-        let world = World::new(&FIFO);
+        let world = World::ideal(&FIFO);
         world.send((0..10).map(|n| format!("A{n} {}", padding.repeat((1 << 20) - 3))));
         let _pod = world.start(json!({}));
         world.empties_within(seconds(5)).await;
@@ -85,7 +85,7 @@ async fn a_slow_function_with_one_slot_has_one_message_held() {
 
 #[tokio::test(start_paused = true)]
 async fn a_message_that_arrives_twice_in_a_window_is_delivered_once() {
-    let world = World::new(&STANDARD);
+    let world = World::ideal(&STANDARD);
     world.send(["a", "b"]);
     world.network.fail(sqs_bridge::queue::Operation::Receive, Fault::Duplicate, 1);
     let pod = world.start(json!({"batchingWindow": "5s"}));

@@ -104,7 +104,7 @@ async fn followers_wait_until_their_head_is_safely_dead_lettered() {
 
 #[tokio::test(start_paused = true)]
 async fn a_letter_that_is_not_confirmed_leaves_its_message() {
-    let world = World::new(&THREE_TRIES);
+    let world = World::ideal(&THREE_TRIES);
     world.send(["a", "b", "c"]);
     world.function.script(|call| (millis(20), call.failing_as(&permanent(""), |_| true)));
     world.network.fail(Operation::Send, Fault::FailEntries(1), usize::MAX);

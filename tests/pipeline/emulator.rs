@@ -14,7 +14,7 @@ const TEN: ReceiveRequest =
     ReceiveRequest { max_messages: 10, wait: seconds(1), visibility: seconds(30), attempt_id: None };
 
 async fn receive(world: &World, request: ReceiveRequest) -> Vec<Message> {
-    world.queue.receive(request).await.unwrap()
+    world.queue.receive(request).await.unwrap().read().await.unwrap()
 }
 
 #[tokio::test(start_paused = true)]
@@ -41,7 +41,7 @@ async fn receives_are_short_out_of_order_and_sometimes_slow_in_the_same_way_for_
 
 #[tokio::test(start_paused = true)]
 async fn counts_lag() {
-    let world = World::new(&STANDARD).behaving(Behaviour::REALISTIC);
+    let world = World::new(&STANDARD);
     world.send(0..7);
     sleep(seconds(25)).await;
     assert_eq!(world.queue.describe().await.unwrap().visible, 0);

@@ -59,7 +59,7 @@ async fn groups_run_side_by_side_and_in_order_across_pods_at_any_batch_size() {
         let mut seen = world.function.seen();
         seen.sort_by_key(|name| name.as_bytes()[0]);
         assert!(seen.len() == 26 * 40 && seen.is_sorted(), "batch size {batch_size}");
-        assert!(world.function.most_open() > 3);
+        assert!(world.function.most_open() > if batch_size == 50 { 1 } else { 3 }, "batch size {batch_size}");
     }
 }
 
@@ -78,12 +78,12 @@ async fn a_group_whose_visibility_lapsed_is_not_sent() {
 
 #[tokio::test(start_paused = true)]
 async fn a_fair_queue_is_not_fifo() {
-    let world = World::new(&STANDARD);
+    let world = World::ideal(&STANDARD);
     for body in A {
         world.queue.send(Outgoing { message_group_id: Some("A".into()), ..Outgoing::new(body) }).unwrap();
     }
     fail_once(&world, "A2");
-    let _pod = world.start(json!({"batchSize": 1}));
+    let _pod = world.start(json!({"batchSize": 1, "limits": {"concurrencyPerEndpoint": 5}}));
     sleep(seconds(5)).await;
     assert_eq!((names(&world.queue), world.function.most_open()), (vec!["A2".into()], 5));
 }

@@ -70,7 +70,7 @@ pub fn status(status: u16) -> Outcome {
     Outcome::Failed {
         problem: Problem::new(Reason::TargetFailing, "bad status"),
         status: Some(status),
-        words: String::new(),
+        error_text: String::new(),
     }
 }
 
@@ -90,6 +90,7 @@ type Script = Box<dyn FnMut(&Call) -> (Duration, Outcome) + Send>;
 
 struct Shared {
     script: Script,
+    observer: Box<dyn FnMut(usize) + Send>,
     calls: Vec<Call>,
     open: usize,
 }
@@ -100,12 +101,17 @@ pub struct Function(Arc<Mutex<Shared>>);
 impl Function {
     pub fn new() -> Self {
         let script = Box::new(|_: &Call| (Duration::from_millis(20), done()));
-        Self(Arc::new(Mutex::new(Shared { script, calls: Vec::new(), open: 0 })))
+        Self(Arc::new(Mutex::new(Shared { script, observer: Box::new(drop), calls: Vec::new(), open: 0 })))
     }
 
     /// The script gives how long a call takes, and its outcome.
     pub fn script(&self, script: impl FnMut(&Call) -> (Duration, Outcome) + Send + 'static) {
         self.0.lock().script = Box::new(script);
+    }
+
+    /// The observer is told each call's position among all calls, just before it starts.
+    pub fn before_each_call(&self, observer: impl FnMut(usize) + Send + 'static) {
+        self.0.lock().observer = Box::new(observer);
     }
 
     pub fn takes(&self, duration: Duration) {
@@ -151,6 +157,7 @@ impl Target for Function {
         let name = |record: &Arc<Record>| record.message.body.text().split(' ').next().unwrap().to_owned();
         let (index, (duration, outcome)) = {
             let shared = &mut *self.0.lock();
+            (shared.observer)(shared.calls.len());
             shared.open += 1;
             let call = Call {
                 at: Instant::now(),
@@ -188,5 +195,29 @@ impl Workers {
         let worker = self.free_at.iter_mut().min().unwrap();
         *worker = Instant::now().max(*worker) + work;
         (*worker - Instant::now(), done())
+    }
+}
+
+/// A rate limit that saves up to `burst` calls.
+pub struct TokenBucket {
+    per_second: f64,
+    burst: f64,
+    tokens: f64,
+    filled: Instant,
+}
+
+impl TokenBucket {
+    pub fn new(per_second: f64, burst: f64) -> Self {
+        Self { per_second, burst, tokens: burst, filled: Instant::now() }
+    }
+
+    pub fn take(&mut self) -> bool {
+        self.tokens = self.burst.min(self.tokens + self.per_second * self.filled.elapsed().as_secs_f64());
+        self.filled = Instant::now();
+        if self.tokens < 1.0 {
+            return false;
+        }
+        self.tokens -= 1.0;
+        true
     }
 }

@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use sqs_bridge::api::Reason;
 use sqs_bridge::emulator::MemoryQueue;
 use sqs_bridge::queue::{
-    EntryResult, MAX_BATCH, MAX_MESSAGE_BYTES, Message, Operation, Outgoing, Queue, QueueAddress, QueueError,
-    QueueInfo, Receipt, ReceiveRequest,
+    EntryResult, MAX_BATCH, MAX_MESSAGE_BYTES, Operation, Outgoing, Queue, QueueAddress, QueueError, QueueInfo,
+    Receipt, ReceiveRequest, Reply,
 };
 use tokio::time::{Instant, sleep};
 
@@ -124,15 +124,15 @@ impl Queue for Network {
         .await
     }
 
-    async fn receive(&self, request: ReceiveRequest) -> Result<Vec<Message>, QueueError> {
+    async fn receive(&self, request: ReceiveRequest) -> Result<Reply, QueueError> {
         self.carry(Operation::Receive, |fault| async move {
-            let mut messages = self.queue.receive(request.clone()).await?;
+            let mut messages = self.queue.receive(request.clone()).await?.read().await?;
             if let Some(first) = messages.first().filter(|_| fault == Some(Fault::Duplicate)) {
                 self.queue.change_one(&first.receipt_handle, Duration::ZERO)?;
                 let again = ReceiveRequest { max_messages: 1, wait: Duration::ZERO, ..request };
                 messages.extend(self.queue.poll(again).await?);
             }
-            Ok(messages)
+            Ok(messages.into())
         })
         .await
     }

@@ -41,7 +41,8 @@ async fn retry_after_is_honoured() {
     world.function.script(|_| (millis(2), refusal(Reason::TargetRefusing, Some(seconds(7)))));
     let _pod = world.start(json!({}));
     sleep(seconds(30)).await;
-    assert_eq!(world.function.calls().len(), 5);
+    let gaps: Vec<_> = world.function.calls().windows(2).map(|pair| (pair[1].at - pair[0].at).as_secs()).collect();
+    assert!(gaps.len() >= 3 && gaps.iter().all(|gap| (7..=8).contains(gap)), "{gaps:?}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -111,7 +112,7 @@ async fn partial_failures_and_scattered_poison_do_not_lower_throughput() {
 #[tokio::test(start_paused = true)]
 async fn the_oldest_age_rises_for_a_failing_message_and_a_standing_backlog_and_then_falls() {
     for suspend in [false, true] {
-        let world = World::new(&QueueSettings { max_receives: None, ..THREE_TRIES });
+        let world = World::ideal(&QueueSettings { max_receives: None, ..THREE_TRIES });
         world.send(["A"]);
         world.function.script(|_| (millis(20), error()));
         let pod = world.start(json!({"suspend": suspend}));

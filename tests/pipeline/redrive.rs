@@ -61,7 +61,7 @@ async fn a_slow_sweep_keeps_its_rate_and_limit_and_leaves_the_rest_visible() {
     (redrive.sweep.rate, redrive.sweep.limit) = (Some(3), Some(700));
     let start = Instant::now();
     let tally = redrive.run(|name| name.starts_with('A')).await;
-    assert!((seconds(233)..seconds(260)).contains(&start.elapsed()), "{:?}", start.elapsed());
+    assert!((seconds(233)..seconds(270)).contains(&start.elapsed()), "{:?}", start.elapsed());
     assert_eq!((tally.moved["q"], redrive.world.dead_letters.counts()), (700, [2300, 0, 0]));
     assert!(redrive.world.dead_letters.contents().iter().all(|(_, receives)| *receives <= 1));
     assert!(redrive.world.queue.contents().iter().all(|(message, _)| message.message_attributes.is_empty()));

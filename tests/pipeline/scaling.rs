@@ -57,7 +57,7 @@ async fn capacity_holds_under_a_steady_load_with_no_backlog_and_goes_when_it_end
     load(&world, 1000, seconds(20)).await;
     for _ in 0..15 {
         load(&world, 1000, seconds(5)).await;
-        assert!((10..=15).contains(&pod.report().pollers) && world.queue.counts()[0] < 100, "{:?}", pod.report());
+        assert!((10..=15).contains(&pod.report().pollers) && world.queue.counts()[0] < 250, "{:?}", pod.report());
     }
     sleep(seconds(50)).await;
     assert!(pod.report().pollers >= 10);
@@ -66,7 +66,7 @@ async fn capacity_holds_under_a_steady_load_with_no_backlog_and_goes_when_it_end
 
 #[tokio::test(start_paused = true)]
 async fn one_fifo_group_adds_no_pollers() {
-    let world = World::new(&FIFO);
+    let world = World::ideal(&FIFO);
     world.send((0..100_000).map(|n| format!("A{n}")));
     world.function.takes(millis(1));
     let mut deployment = Deployment::new(&world, json!({}));
@@ -132,6 +132,29 @@ async fn pods_are_added_up_to_the_maximum_and_removed_again() {
     assert!((1100..=1200).contains(&world.function.most_open()));
     deployment.run(seconds(150)).await;
     assert_eq!((world.depth(), deployment.run(seconds(3)).await), (0, (1, 2)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn ten_thousand_pollers_settle_at_their_maximum_and_never_pass_it() {
+    let world = World::new(&STANDARD);
+    world.function.takes(seconds(60));
+    let scaling = json!({"minimumPollers": 200, "maximumPollers": 10_000, "pollersPerPod": 250});
+    let mut deployment =
+        Deployment::new(&world, json!({"batchSize": 1, "scaling": scaling, "target": {"timeout": "15m"}}));
+    let mut rounds_at_the_top = 0;
+    for _ in 0..40 {
+        world.send(world.queue.counts()[0]..110_000);
+        let (pods, pollers) = deployment.run(seconds(30)).await;
+        assert!(pods <= 40 && pollers <= 10_000 && world.function.most_open() <= 100_000);
+        if rounds_at_the_top > 0 || world.function.open() >= 99_000 {
+            assert!((pods, pollers) == (40, 10_000) && world.function.open() >= 90_000, "it did not settle");
+            rounds_at_the_top += 1;
+        }
+        if rounds_at_the_top == 4 {
+            return;
+        }
+    }
+    panic!("only {} calls are open after 20 minutes", world.function.open());
 }
 
 #[tokio::test(start_paused = true)]

@@ -4,8 +4,10 @@
 
 use std::collections::{HashMap, HashSet};
 use std::panic::catch_unwind;
+use std::sync::Arc;
 
 use fastrand::Rng;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use sqs_bridge::api::Reason;
 use sqs_bridge::api::failure::Failure;
@@ -39,6 +41,8 @@ struct Simulation {
     draining: Vec<Pod>,
     /// A name is its group's letter and a rising number, with an `x` if the filter rejects it.
     sent: Vec<String>,
+    /// For each dead letter, the position of the first call that began after it had arrived.
+    dead_before_call: Arc<Mutex<HashMap<String, usize>>>,
 }
 
 impl Simulation {
@@ -49,7 +53,8 @@ impl Simulation {
         let max_receives = pick(&mut rng, &[None, None, Some(2), Some(5)]);
         let mut world = World::new(&QueueSettings { fifo: is_fifo, visibility, max_receives })
             .behaving(Behaviour { seed, ..Behaviour::REALISTIC });
-        (world.seed, world.memory_limit) = (seed, pick(&mut rng, &[128 << 10, 512 << 20]));
+        (world.rng, world.memory_limit) = (rng.fork().into(), pick(&mut rng, &[256 << 10, 512 << 20]));
+        world.checks_invariants = true;
         let (batch_size, window) = pick(&mut rng, &[(1, "0s"), (3, "0s"), (10, "0s"), (10, "2s"), (40, "8s")]);
         let dead_letter = json!({"queue": {"arn": world.dead_letters.arn()}, "onStatus": [422]});
         let retry =
@@ -67,7 +72,18 @@ impl Simulation {
             "filters": [{"pattern": r#"{"body": [{"anything-but": {"wildcard": "*x *"}}]}"#}],
         });
         let (pods, draining, sent) = Default::default();
-        Self { rng, world, spec, is_fifo, has_faults, pods, draining, sent }
+        let dead_before_call = Arc::new(Mutex::new(HashMap::new()));
+        let (dead, dead_letters) = (dead_before_call.clone(), world.dead_letters.clone());
+        let mut known = 0;
+        world.function.before_each_call(move |position| {
+            let count = dead_letters.counts()[0];
+            if count > std::mem::replace(&mut known, count) {
+                for name in names(&dead_letters) {
+                    dead.lock().entry(name).or_insert(position);
+                }
+            }
+        });
+        Self { rng, world, spec, is_fifo, has_faults, pods, draining, sent, dead_before_call }
     }
 
     async fn run(mut self) {
@@ -153,8 +169,8 @@ impl Simulation {
         self.draining.retain(Pod::is_running);
         assert!(self.pods.iter().all(Pod::is_running), "a poller died");
         for report in self.pods.iter().chain(&self.draining).map(Pod::report) {
-            // An open receive can bring larger messages than it was budgeted for.
-            assert!(report.held_bytes <= self.world.memory_limit / 4 + MAX_BATCH * (LARGEST_BODY + 4096));
+            // A poller that holds nothing takes one reply, however large.
+            assert!(report.held_bytes <= (self.world.memory_limit / 4).max(MAX_BATCH * (LARGEST_BODY + 3000)));
             assert!(report.open_calls as u64 <= self.spec["limits"]["concurrency"].as_u64().unwrap_or(u64::MAX));
         }
     }
@@ -189,24 +205,25 @@ impl Simulation {
             assert_eq!((seen, dead.len()), (wanted, 0), "routine work repeated a message");
         }
         if self.is_fifo {
-            check_order(&self.sent, &calls, &dead);
+            check_order(&self.sent, &calls, &self.dead_before_call.lock());
         }
     }
 }
 
 /// A message is sent only behind all that precede it in its group: each is done by then, earlier in
-/// the same call, or dead-lettered.
-fn check_order(sent: &[String], calls: &[Call], dead: &[String]) {
+/// the same call, or already in the dead-letter queue.
+fn check_order(sent: &[String], calls: &[Call], dead_before_call: &HashMap<String, usize>) {
     let mut done_at = HashMap::new();
     for (call, name) in calls.iter().flat_map(|call| call.accepted().into_iter().map(move |name| (call, name))) {
         done_at.entry(name).and_modify(|time| *time = call.ended.min(*time)).or_insert(call.ended);
     }
-    for call in calls {
+    for (call_number, call) in calls.iter().enumerate() {
         for (position, name) in call.names.iter().enumerate() {
             let precedes = |other: &&String| other[..1] == name[..1] && *other < name && !other.ends_with('x');
             for earlier in sent.iter().filter(precedes) {
                 let is_done = done_at.get(earlier).is_some_and(|time| *time <= call.at);
-                let may_pass = is_done || call.names[..position].contains(earlier) || dead.contains(earlier);
+                let is_dead = dead_before_call.get(earlier).is_some_and(|first| *first <= call_number);
+                let may_pass = is_done || is_dead || call.names[..position].contains(earlier);
                 let history = || calls.iter().filter(|call| call.has(name) || call.has(earlier)).collect::<Vec<_>>();
                 assert!(may_pass, "{name} overtook {earlier}: {:?}", history());
             }

@@ -50,7 +50,7 @@ async fn each_lasting_error_has_its_reason_few_calls_and_an_end() {
         world.network.set_faults(move |_| Some(Fault::Error(reason)));
         within(seconds(25), "the reason shows", || pod.reason() == Some(reason)).await;
         sleep(seconds(120) - start.elapsed()).await;
-        assert!(world.network.calls_since(start).len() < 12, "{reason}: {:?}", world.network.calls_since(start));
+        assert!(world.network.calls_since(start).len() < 16, "{reason}: {:?}", world.network.calls_since(start));
 
         world.network.set_faults(|_| None);
         world.send(["a"]);

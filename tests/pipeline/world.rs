@@ -1,5 +1,6 @@
 //! A queue, its dead-letter queue, a function, and the pods between them.
 
+use std::cell::RefCell;
 use std::fmt::Display;
 use std::ops::Range;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use sqs_bridge::api::manifest::Binding;
 use sqs_bridge::api::report::Report;
 use sqs_bridge::api::{Reason, Settings};
 use sqs_bridge::emulator::{Behaviour, Broker, MemoryQueue};
-use sqs_bridge::poller::Poller;
+use sqs_bridge::poller::{MemoryBudget, Poller};
 use sqs_bridge::queue::Outgoing;
 use sqs_bridge::target::Target;
 use sqs_bridge::telemetry::{BindingMetrics, Metrics};
@@ -73,8 +74,13 @@ pub struct World {
     pub dead_letters: MemoryQueue,
     pub network: Network,
     pub function: Function,
+    /// What each pod has, unless they all share `shared_memory`.
     pub memory_limit: usize,
-    pub seed: u64,
+    pub shared_memory: Option<MemoryBudget>,
+    /// Gives each pod its seed.
+    pub rng: RefCell<Rng>,
+    /// Whether pods check their invariants at every step, which is slow when they hold many messages.
+    pub checks_invariants: bool,
     fifo: bool,
 }
 
@@ -89,7 +95,7 @@ impl World {
         attributes.extend(policy.as_deref().map(|policy| ("RedrivePolicy", policy)));
         let queue = broker.create(&format!("q{suffix}"), &attributes).unwrap();
         for queue in [&queue, &dead_letters] {
-            queue.set_behaviour(Behaviour { round_trip: millis(20), ..Behaviour::IDEAL });
+            queue.set_behaviour(Behaviour::REALISTIC);
         }
         Self {
             broker,
@@ -97,8 +103,10 @@ impl World {
             queue,
             dead_letters,
             function: Function::new(),
+            shared_memory: None,
             memory_limit: DEFAULT_MEMORY_LIMIT,
-            seed: 1,
+            rng: Rng::with_seed(1).into(),
+            checks_invariants: false,
             fifo: settings.fifo,
         }
     }
@@ -152,12 +160,17 @@ impl World {
             target,
             share: binding.settings.capacity.shares.each,
             binding,
-            memory_limit: self.memory_limit,
+            memory: self.shared_memory.clone().unwrap_or_else(|| MemoryBudget::new(self.memory_limit)),
             metrics: metrics.clone(),
             reports: sender,
-            seed: self.seed,
+            seed: self.rng.borrow_mut().u64(..),
         };
-        Pod { task: AbortOnDropHandle::new(tokio::spawn(poller.run(stop.clone()))), stop, reports, metrics }
+        let task = if self.checks_invariants {
+            tokio::spawn(poller.run_checked(stop.clone()))
+        } else {
+            tokio::spawn(poller.run(stop.clone()))
+        };
+        Pod { task: AbortOnDropHandle::new(task), stop, reports, metrics }
     }
 
     /// How many messages are in the queue, hidden or not.

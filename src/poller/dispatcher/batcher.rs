@@ -3,26 +3,21 @@
 //! Messages leave in order of arrival. A FIFO group is in at most one batch at a time, and its
 //! other messages stay behind until that batch is finished.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use tokio::time::Instant;
 
-use crate::poller::Key;
-use crate::poller::dispatcher::retries::History;
-use crate::scaling::Ticket;
+use crate::poller::in_flight::{GroupId, Key};
 use crate::target::{EVENT_OVERHEAD, MAX_EVENT_BYTES};
 
 const MAX_RECORD_BYTES: usize = MAX_EVENT_BYTES - EVENT_OVERHEAD;
 
-pub type Group = Arc<str>;
-
-pub struct Entry {
+pub struct Waiting {
     /// The bytes that the message adds to an event.
     pub size: usize,
     pub arrived: Instant,
-    pub group: Option<Group>,
+    pub group: Option<GroupId>,
     /// Whether the message must have a call to itself.
     pub alone: bool,
 }
@@ -31,11 +26,24 @@ pub struct Entry {
 pub struct Batch {
     pub keys: Vec<Key>,
     /// The FIFO groups that are closed until this batch is finished.
-    groups: Vec<Group>,
-    /// Of its latest call.
-    pub request_id: uuid::Uuid,
-    pub history: History,
-    pub ticket: Option<Ticket>,
+    groups: Vec<GroupId>,
+    bytes: usize,
+    is_alone: bool,
+}
+
+impl Batch {
+    /// Whether the two could go in one call of at most `most` messages.
+    pub fn fits_with(&self, other: &Self, most: usize) -> bool {
+        let is_small_enough =
+            self.keys.len() + other.keys.len() <= most && self.bytes + other.bytes <= MAX_RECORD_BYTES;
+        is_small_enough && !self.is_alone && !other.is_alone
+    }
+
+    pub fn append(&mut self, other: Self) {
+        self.keys.extend(other.keys);
+        self.groups.extend(other.groups);
+        self.bytes += other.bytes;
+    }
 }
 
 #[derive(Default)]
@@ -44,23 +52,22 @@ struct GroupQueue {
     sent: Vec<Key>,
     /// Those in `Batcher::ready`: up to a batch of them, and none while a batch is open.
     ready: Vec<Key>,
-    behind: BTreeMap<Key, Entry>,
+    behind: BTreeMap<Key, Waiting>,
     /// While its head is on its way to the dead-letter queue.
     is_blocked: bool,
 }
 
 pub struct Batcher {
     batch_size: usize,
-    window: Duration,
     /// The messages that could go in a call now.
-    ready: BTreeMap<Key, Entry>,
+    ready: BTreeMap<Key, Waiting>,
     ready_bytes: usize,
-    lanes: HashMap<Group, GroupQueue>,
+    groups: HashMap<GroupId, GroupQueue>,
 }
 
 impl Batcher {
-    pub fn new(batch_size: usize, window: Duration) -> Self {
-        Self { batch_size, window, ready: BTreeMap::new(), ready_bytes: 0, lanes: HashMap::new() }
+    pub fn new(batch_size: usize) -> Self {
+        Self { batch_size, ready: BTreeMap::new(), ready_bytes: 0, groups: HashMap::default() }
     }
 
     /// How many messages could go in a call now.
@@ -68,48 +75,63 @@ impl Batcher {
         self.ready.len()
     }
 
-    /// When the oldest ready message has waited out the window.
-    pub fn window_ends(&self) -> Option<Instant> {
-        self.ready.first_key_value().map(|(_, entry)| entry.arrived + self.window)
+    /// When the oldest ready message arrived, and when the newest did.
+    pub fn arrivals(&self) -> Option<(Instant, Instant)> {
+        Some((self.ready.first_key_value()?.1.arrived, self.ready.last_key_value()?.1.arrived))
     }
 
-    pub fn push(&mut self, key: Key, entry: Entry) {
+    /// Whether waiting could not make the next batch any larger.
+    pub fn has_full_batch(&self) -> bool {
+        let goes_alone = self.ready.first_key_value().is_some_and(|(_, first)| first.alone);
+        goes_alone || self.ready.len() >= self.batch_size || self.ready_bytes > MAX_RECORD_BYTES
+    }
+
+    /// Whether any message of the group waits here.
+    pub fn has_waiting(&self, group: &GroupId) -> bool {
+        self.groups.get(group).is_some_and(|queue| !queue.ready.is_empty() || !queue.behind.is_empty())
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = Key> {
+        self.ready.keys().chain(self.groups.values().flat_map(|queue| queue.behind.keys())).copied()
+    }
+
+    pub fn push(&mut self, key: Key, entry: Waiting) {
         match entry.group.clone() {
             None => self.make_ready(key, entry),
             Some(group) => {
-                self.lanes.entry(group.clone()).or_default().behind.insert(key, entry);
+                self.groups.entry(group.clone()).or_default().behind.insert(key, entry);
                 self.advance(&group);
             }
         }
     }
 
-    /// Cuts the next batch, if it is full by count or size or its window has ended. With `hurry`,
-    /// the window does not matter. It has at most `most` messages.
-    pub fn take(&mut self, most: usize, now: Instant, hurry: bool) -> Option<Batch> {
-        let (_, first) = self.ready.first_key_value()?;
-        let full = first.alone || self.ready.len() >= self.batch_size || self.ready_bytes > MAX_RECORD_BYTES;
-        if !(full || hurry || now >= first.arrived + self.window) {
+    /// Cuts a batch of at most `most` messages, full or not. With `keeps_groups_whole`, it leaves out a
+    /// FIFO group that it has room for only a part of, since the rest would have to wait for this call.
+    pub fn take(&mut self, most: usize, keeps_groups_whole: bool) -> Option<Batch> {
+        if self.ready.is_empty() {
             return None;
         }
         let mut batch = Batch::default();
-        let mut bytes = 0;
         while let Some((&key, next)) = self.ready.first_key_value() {
-            let fits =
-                batch.keys.len() < self.batch_size.min(most) && bytes + next.size <= MAX_RECORD_BYTES && !next.alone;
+            let joining = next.group.as_ref().filter(|_| keeps_groups_whole).map(|group| &self.groups[group]);
+            let needed = joining.filter(|queue| queue.sent.is_empty()).map_or(1, |queue| queue.ready.len());
+            let has_room = batch.keys.len() + needed <= self.batch_size.min(most);
+            let fits = has_room && batch.bytes + next.size <= MAX_RECORD_BYTES && !next.alone;
             if !fits && !batch.keys.is_empty() {
                 break;
             }
             let entry = self.unready(key)?;
-            bytes += entry.size;
+            batch.bytes += entry.size;
             batch.keys.push(key);
             if let Some(group) = entry.group {
-                let lane = self.lanes.entry(group.clone()).or_default();
-                if lane.sent.is_empty() {
+                let queue = self.groups.entry(group.clone()).or_default();
+                if queue.sent.is_empty() {
                     batch.groups.push(group);
                 }
-                lane.sent.push(key);
+                queue.sent.push(key);
             }
             if entry.alone {
+                batch.is_alone = true;
                 break;
             }
         }
@@ -120,22 +142,22 @@ impl Batcher {
     /// Opens the batch's groups again.
     pub fn finish(&mut self, batch: &Batch) {
         for group in &batch.groups {
-            self.lanes.entry(group.clone()).or_default().sent.clear();
+            self.groups.entry(group.clone()).or_default().sent.clear();
             self.advance(group);
         }
     }
 
     /// Keeps a group that is in a batch closed past the end of that batch.
-    pub fn block(&mut self, group: &Group) {
-        self.lanes.entry(group.clone()).or_default().is_blocked = true;
+    pub fn block(&mut self, group: &GroupId) {
+        self.groups.entry(group.clone()).or_default().is_blocked = true;
     }
 
-    pub fn is_blocked(&self, group: &Group) -> bool {
-        self.lanes.get(group).is_some_and(|lane| lane.is_blocked)
+    pub fn is_blocked(&self, group: &GroupId) -> bool {
+        self.groups.get(group).is_some_and(|queue| queue.is_blocked)
     }
 
-    pub fn unblock(&mut self, group: &Group) {
-        self.lanes.entry(group.clone()).or_default().is_blocked = false;
+    pub fn unblock(&mut self, group: &GroupId) {
+        self.groups.entry(group.clone()).or_default().is_blocked = false;
         self.advance(group);
     }
 
@@ -144,44 +166,44 @@ impl Batcher {
         self.unready(key);
     }
 
-    /// Takes a group out of the line, and gives all its keys, those in its open batch too.
-    pub fn remove_group(&mut self, group: &Group) -> Vec<Key> {
+    /// Takes a group out of the batcher, and gives all its keys, those in its open batch too.
+    pub fn remove_group(&mut self, group: &GroupId) -> Vec<Key> {
         self.close(group);
-        let lane = self.lanes.entry(group.clone()).or_default();
-        let keys = lane.sent.iter().copied().chain(std::mem::take(&mut lane.behind).into_keys()).collect();
+        let queue = self.groups.entry(group.clone()).or_default();
+        let keys = queue.sent.iter().copied().chain(std::mem::take(&mut queue.behind).into_keys()).collect();
         self.advance(group);
         keys
     }
 
     /// Makes the front of an open group ready, and forgets a group that has nothing left.
-    fn advance(&mut self, group: &Group) {
-        while let Some(lane) = self.lanes.get_mut(group).filter(|lane| lane.sent.is_empty() && !lane.is_blocked) {
-            if lane.ready.len() >= self.batch_size {
+    fn advance(&mut self, group: &GroupId) {
+        while let Some(queue) = self.groups.get_mut(group).filter(|queue| queue.sent.is_empty() && !queue.is_blocked) {
+            if queue.ready.len() >= self.batch_size {
                 return;
             }
-            let Some((key, entry)) = lane.behind.pop_first() else {
-                if lane.ready.is_empty() {
-                    self.lanes.remove(group);
+            let Some((key, entry)) = queue.behind.pop_first() else {
+                if queue.ready.is_empty() {
+                    self.groups.remove(group);
                 }
                 return;
             };
-            lane.ready.push(key);
+            queue.ready.push(key);
             self.make_ready(key, entry);
         }
     }
 
-    fn close(&mut self, group: &Group) {
-        let keys = self.lanes.get_mut(group).map(|lane| std::mem::take(&mut lane.ready)).unwrap_or_default();
+    fn close(&mut self, group: &GroupId) {
+        let keys = self.groups.get_mut(group).map(|queue| std::mem::take(&mut queue.ready)).unwrap_or_default();
         let entries: Vec<_> = keys.into_iter().filter_map(|key| Some((key, self.unready(key)?))).collect();
-        self.lanes.entry(group.clone()).or_default().behind.extend(entries);
+        self.groups.entry(group.clone()).or_default().behind.extend(entries);
     }
 
-    fn make_ready(&mut self, key: Key, entry: Entry) {
+    fn make_ready(&mut self, key: Key, entry: Waiting) {
         self.ready_bytes += entry.size;
         self.ready.insert(key, entry);
     }
 
-    fn unready(&mut self, key: Key) -> Option<Entry> {
+    fn unready(&mut self, key: Key) -> Option<Waiting> {
         self.ready.remove(&key).inspect(|entry| self.ready_bytes -= entry.size)
     }
 }
@@ -201,15 +223,16 @@ mod tests {
             messages in prop::collection::vec((0..4u8, 1..2_000_000usize, prop::bool::weighted(0.1)), 1..60),
             batch_size in 1..12usize,
             slots in 1..5usize,
+            keeps_groups_whole: bool,
         ) {
             let now = Instant::now();
-            let mut line = Batcher::new(batch_size, Duration::ZERO);
+            let mut batcher = Batcher::new(batch_size);
             for (key, &(group, size, alone)) in (0..).zip(&messages) {
-                line.push(key, Entry { size, arrived: now, group: Some(group.to_string().into()), alone });
+                batcher.push(key, Waiting { size, arrived: now, group: Some(group.to_string().into()), alone });
             }
             let (mut open, mut sent) = (Vec::<Batch>::new(), Vec::new());
             loop {
-                while open.len() < slots && let Some(batch) = line.take(usize::MAX, now, false) {
+                while open.len() < slots && let Some(batch) = batcher.take(usize::MAX, keeps_groups_whole) {
                     let members = || batch.keys.iter().map(|key| messages[*key as usize]);
                     prop_assert!(batch.keys.len() <= batch_size);
                     prop_assert!(members().map(|(_, size, _)| size).sum::<usize>() <= MAX_RECORD_BYTES);
@@ -219,13 +242,13 @@ mod tests {
                     open.push(batch);
                 }
                 let Some(batch) = open.pop() else { break };
-                line.finish(&batch);
+                batcher.finish(&batch);
             }
             let mut expected: Vec<Key> = (0..messages.len() as Key).collect();
             expected.sort_by_key(|key| messages[*key as usize].0);
             sent.sort_by_key(|key| messages[*key as usize].0);
             prop_assert_eq!(sent, expected);
-            prop_assert!(line.lanes.is_empty());
+            prop_assert!(batcher.groups.is_empty());
         }
     }
 }

@@ -1,5 +1,381 @@
-//! The parts that deal with the function.
+//! Everything that the poller does with one function: it cuts batches, starts calls when the limiter
+//! allows, retries those that are refused, and says how many more messages it can use.
 
-pub mod batcher;
-pub mod breaker;
-pub mod retries;
+mod batcher;
+mod health;
+mod limiter;
+mod retries;
+mod status;
+mod target_refresh;
+mod traffic;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use foldhash::HashMap;
+use tokio::time::Instant;
+use uuid::Uuid;
+
+pub use self::batcher::Batch;
+use self::batcher::{Batcher, Waiting};
+use self::health::{Condition, Health};
+pub use self::limiter::Ceilings;
+use self::limiter::{Ending, Limiter, Permit};
+use self::retries::{History, Retries};
+use self::target_refresh::TargetRefresh;
+use self::traffic::Traffic;
+use super::in_flight::{GroupId, InFlight, Key, State};
+use super::protocol::{Action, CallId, Demand};
+use crate::api::{Problem, Reason, Settings};
+use crate::scaling::Share;
+use crate::target::{Outcome, Refusal};
+use crate::telemetry::BindingMetrics;
+
+/// Messages are asked for this many round trips before they are needed, as some receives are slow or short.
+const ROUND_TRIPS_AHEAD: u32 = 3;
+
+/// And this much earlier again, for the poller's own delays.
+const SCHEDULING_MARGIN: Duration = Duration::from_millis(10);
+
+/// Nothing is received ahead if waiting for it would idle a slot for less than this part of its time.
+const TOLERATED_IDLENESS: f64 = 0.02;
+
+/// While more messages keep coming, a batch that is not full waits up to this part of a call's time
+/// when slots are scarce, and this part when they are not.
+const LINGER_WHEN_BUSY: f64 = 0.5;
+const LINGER_WHEN_IDLE: f64 = 0.01;
+
+/// It stops waiting once nothing has come for a few round trips, and for this part of that time.
+const SILENT_PART_OF_LINGER: f64 = 0.05;
+
+/// Timers cannot keep a shorter wait.
+const SHORTEST_LINGER: Duration = Duration::from_millis(1);
+
+/// A larger `Retry-After` is more likely a mistake than a plan.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(1);
+
+/// With more refused batches waiting than this, beside a second's worth, a refusal slows calls down more.
+/// With twice as many no new batch starts, unless no more than `SCATTERED_REFUSALS` of all calls are refused.
+const MANY_REFUSED_BATCHES: usize = 10;
+const SCATTERED_REFUSALS: f64 = 0.35;
+
+struct OpenCall {
+    batch: Batch,
+    history: History,
+    request_id: Uuid,
+    permit: Permit,
+}
+
+/// A batch whose messages now need a fate. Its FIFO groups stay closed until it is finished.
+pub struct Ended {
+    pub batch: Batch,
+    pub request_id: Uuid,
+}
+
+pub enum CallResult {
+    /// The function took the call, or refuses these very messages and no others.
+    Ended(Ended, Outcome),
+    /// These messages wait to be sent again.
+    Refused(Vec<Key>),
+}
+
+/// What the dispatcher needs to know of where its messages come from.
+#[derive(Clone, Copy)]
+pub struct Supply {
+    pub round_trip: Duration,
+    /// No more messages can come for now, so there is no use in waiting for a fuller batch.
+    pub has_stopped: bool,
+}
+
+pub struct Dispatcher {
+    settings: Arc<Settings>,
+    metrics: BindingMetrics,
+    target: TargetRefresh,
+    batcher: Batcher,
+    retries: Retries,
+    limiter: Limiter,
+    health: Health,
+    traffic: Traffic,
+    calls: HashMap<CallId, OpenCall>,
+    latest_call: CallId,
+    /// When the next batch goes although it is not full.
+    send_at: Option<Instant>,
+    rng: Rng,
+}
+
+impl Dispatcher {
+    pub fn new(settings: Arc<Settings>, share: Share, metrics: BindingMetrics, rng: &mut Rng, now: Instant) -> Self {
+        Self {
+            metrics,
+            target: TargetRefresh::new(now),
+            batcher: Batcher::new(settings.batch_size),
+            retries: Retries::new(rng),
+            limiter: Limiter::new(&settings, share, now),
+            health: Health::new(rng),
+            traffic: Traffic::new(now),
+            calls: HashMap::default(),
+            latest_call: 0,
+            send_at: None,
+            rng: rng.fork(),
+            settings,
+        }
+    }
+
+    pub fn set_ceilings(&mut self, ceilings: Ceilings) {
+        self.limiter.set_ceilings(ceilings);
+    }
+
+    /// Queues a waiting message. With `alone`, it gets a call to itself.
+    pub fn push(&mut self, key: Key, alone: bool, table: &InFlight, now: Instant) {
+        let entry = &table[key];
+        let ready_before = self.batcher.ready();
+        self.batcher.push(key, Waiting { size: entry.record.size(), arrived: now, group: entry.group.clone(), alone });
+        self.traffic.message_arrived(entry.record.message.approximate_size(), self.batcher.ready() > ready_before);
+    }
+
+    /// How many more messages could be used. It is absent while the target is not set up.
+    pub fn demand(&self, round_trip: Duration, now: Instant) -> Option<Demand> {
+        if !self.target.is_ready() {
+            return None;
+        }
+        let (batch_size, free_slots) = (self.settings.batch_size, self.limiter.free_slots(now));
+        let needs_probe = free_slots > 0 && self.is_probe_due(now);
+        if self.is_out_of_order(now) {
+            let probes = usize::from(needs_probe && self.batcher.ready() == 0);
+            return Some(Demand { wanted: probes, most: probes });
+        }
+        let for_free_slots = match self.health.condition() {
+            Condition::Healthy => (free_slots * batch_size).saturating_sub(self.retries.due_messages()),
+            _ => usize::from(needs_probe) * batch_size,
+        };
+        let most_per_second = self.settings.capacity.limits.messages_per_second.unwrap_or(usize::MAX);
+
+        let lead = round_trip * ROUND_TRIPS_AHEAD + SCHEDULING_MARGIN;
+        let batches_ahead = self.traffic.needed_rate(now) * lead.as_secs_f64() / batch_size as f64;
+        let ahead = if batches_ahead < TOLERATED_IDLENESS { 0 } else { batches_ahead.ceil() as usize * batch_size };
+
+        let wanted = (for_free_slots.min(most_per_second) + ahead).saturating_sub(self.batcher.ready());
+        Some(Demand { wanted, most: wanted + self.traffic.drain_rate(now) as usize })
+    }
+
+    fn takes_new_batches(&self, now: Instant) -> bool {
+        let is_piling_up = self.retries.len() > 2 * self.many_refused_batches(now)
+            && self.retries.refused_share() > SCATTERED_REFUSALS;
+        self.health.condition() != Condition::Refusing && !is_piling_up
+    }
+
+    fn many_refused_batches(&self, now: Instant) -> usize {
+        MANY_REFUSED_BATCHES + self.events_per_second(now) as usize / self.settings.batch_size
+    }
+
+    /// Whether the function is failing, or is refusing without being busy with our calls.
+    fn is_out_of_order(&self, now: Instant) -> bool {
+        match self.health.condition() {
+            Condition::Healthy => false,
+            Condition::Refusing => {
+                self.health.is_down(now) || self.call_time().is_none() && self.health.has_no_call_of_ours()
+            }
+            Condition::Failing => true,
+        }
+    }
+
+    fn is_probe_due(&self, now: Instant) -> bool {
+        // With no connection no message can be at fault, and a function with calls open is probably just busy.
+        let is_pointless = self.health.is_unreachable() || (self.retries.len() > 1 && !self.calls.is_empty());
+        self.health.is_probe_due(now) && !is_pointless
+    }
+
+    pub fn next_action(&mut self, table: &mut InFlight, supply: Supply, now: Instant) -> Option<Action> {
+        if self.target.take_if_due(now) {
+            return Some(Action::RefreshTarget);
+        }
+        loop {
+            let retry_size = self.retries.next_size(now);
+            let has_turn = self.is_probe_due(now) || (retry_size.is_none() && self.takes_new_batches(now));
+            let is_new = has_turn && self.is_batch_ready(supply, now);
+            let allowance = self.limiter.admit(if is_new { 1 } else { retry_size.unwrap_or_default() }, now)?;
+            if is_new {
+                let batch = self.batcher.take(allowance, !self.are_slots_scarce(now))?;
+                self.health.new_batch_started(now);
+                self.traffic.new_batch_started(batch.keys.len(), now);
+                return Some(self.start_call(batch, History::default(), table, now));
+            }
+            let (mut batch, history) = self.retries.take(allowance.min(self.settings.batch_size))?;
+            batch.keys.retain(|key| table.is_waiting(*key));
+            if !batch.keys.is_empty() {
+                return Some(self.start_call(batch, history, table, now));
+            }
+            self.batcher.finish(&batch);
+        }
+    }
+
+    fn is_batch_ready(&mut self, supply: Supply, now: Instant) -> bool {
+        self.send_at = None;
+        let Some((oldest, newest)) = self.batcher.arrivals() else { return false };
+        if self.batcher.has_full_batch() || supply.has_stopped || self.is_out_of_order(now) {
+            return true;
+        }
+        let mut send_at = oldest + self.settings.batching_window;
+
+        // A call takes a slot however few messages it has, and SQS often gives them out a few at a time.
+        let part = if self.are_slots_scarce(now) { LINGER_WHEN_BUSY } else { LINGER_WHEN_IDLE };
+        let mut longest = self.call_time().unwrap_or_default().mul_f64(part);
+        // Under a rate limit it is calls that are scarce, however short they are.
+        if self.limiter.has_refused_lately(now) {
+            longest = longest.max(supply.round_trip * ROUND_TRIPS_AHEAD);
+        }
+        if longest >= SHORTEST_LINGER {
+            // While there was no slot for them, more messages may not have been asked for.
+            let had_slot = self.limiter.last_held_back().unwrap_or(oldest);
+            let silence =
+                (supply.round_trip * ROUND_TRIPS_AHEAD + SCHEDULING_MARGIN).max(longest.mul_f64(SILENT_PART_OF_LINGER));
+            let none_is_coming = newest.max(had_slot) + silence;
+            send_at = send_at.max(none_is_coming.min(oldest.max(had_slot) + longest));
+        }
+        self.send_at = Some(send_at);
+        now >= send_at
+    }
+
+    fn are_slots_scarce(&self, now: Instant) -> bool {
+        self.limiter.pressure(self.call_time().unwrap_or_default() * 2, now).is_some()
+    }
+
+    fn start_call(&mut self, batch: Batch, history: History, table: &mut InFlight, now: Instant) -> Action {
+        batch.keys.iter().for_each(|key| table.transition(*key, State::Calling));
+        let records = batch.keys.iter().map(|key| table[*key].record.clone()).collect();
+        self.metrics.invoked.inc_by(batch.keys.len() as u64);
+        let request_id = uuid::Builder::from_random_bytes(self.rng.u128(..).to_ne_bytes()).into_uuid();
+        let permit = self.limiter.start(batch.keys.len(), now);
+        self.latest_call += 1;
+        self.calls.insert(self.latest_call, OpenCall { batch, history, request_id, permit });
+        Action::Call { id: self.latest_call, request_id, records }
+    }
+
+    pub fn target_refreshed(&mut self, result: Result<(), Problem>, now: Instant) {
+        self.target.done(result, now);
+    }
+
+    /// Takes in the outcome of a call that began at `started`.
+    pub fn call_ended(
+        &mut self,
+        id: CallId,
+        outcome: Outcome,
+        table: &mut InFlight,
+        started: Instant,
+        now: Instant,
+    ) -> CallResult {
+        let call = self.calls.remove(&id).expect("a call ends once");
+        let size = call.batch.keys.len();
+        let (ending, reason, failed) = match &outcome {
+            Outcome::Refused(refusal) => return self.refused(call, refusal.clone(), table, now),
+            Outcome::Answered { failed } => (Ending::Answered, None, failed.len()),
+            Outcome::Failed { problem, .. } if problem.reason == Reason::TargetTimeout => {
+                (Ending::TimedOut, Some(problem.reason), size)
+            }
+            Outcome::Failed { problem, .. } => (Ending::Failed, Some(problem.reason), size),
+        };
+        self.limiter.end(call.permit, ending, now);
+        if self.health.is_down(now) {
+            self.limiter.outage_ended(now);
+        }
+        self.retries.call_taken(id, call.history, ending == Ending::Answered);
+        self.traffic.call_ended(size, now - started, now);
+        self.metrics.call_seconds.observe((now - started).as_secs_f64());
+        self.metrics.count_failures(reason, failed);
+        CallResult::Ended(Ended { batch: call.batch, request_id: call.request_id }, outcome)
+    }
+
+    fn refused(&mut self, call: OpenCall, refusal: Refusal, table: &mut InFlight, now: Instant) -> CallResult {
+        let OpenCall { batch, mut history, request_id, permit } = call;
+        self.metrics.count_failures(Some(refusal.problem.reason), batch.keys.len());
+        let has_connected = refusal.problem.reason != Reason::TargetUnreachable;
+        self.retries.call_refused(&mut history, has_connected, self.latest_call);
+        let pause = refusal.retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER);
+        if history.is_suspect() {
+            self.limiter.end(permit, Ending::RefusedForContent, now);
+        } else {
+            let is_costly = self.retries.len() > self.many_refused_batches(now);
+            self.limiter.end(permit, Ending::Refused { is_costly }, now);
+            self.health.refused(refusal.problem.clone(), self.calls.len(), now);
+            // Retry-After is about one batch, until the function has refused everything for a while.
+            if self.health.is_down(now) {
+                self.limiter.hold_until(now + pause);
+            }
+        }
+        if history.is_poison() {
+            return CallResult::Ended(Ended { batch, request_id }, Outcome::Refused(refusal));
+        }
+        let keys = batch.keys.clone();
+        keys.iter().for_each(|key| table.transition(*key, State::Waiting));
+        self.retries.keep(batch, history, pause, now);
+        CallResult::Refused(keys)
+    }
+
+    /// Notes that the function did some of a call's work.
+    pub fn note_success(&mut self) {
+        self.health.succeeded();
+    }
+
+    /// Notes that a whole call failed. With no `problem`, its reply listed every message.
+    pub fn note_failure(&mut self, problem: Option<Problem>, had_new_messages: bool, now: Instant) {
+        self.health.failed(problem, had_new_messages, self.calls.len(), now);
+    }
+
+    /// Opens the batch's FIFO groups again.
+    pub fn finish(&mut self, batch: &Batch) {
+        self.batcher.finish(batch);
+    }
+
+    /// Keeps a FIFO group closed past the end of its batch, or opens it again.
+    pub fn set_blocked(&mut self, group: &GroupId, is_blocked: bool) {
+        if is_blocked { self.batcher.block(group) } else { self.batcher.unblock(group) }
+    }
+
+    pub fn is_blocked(&self, group: &GroupId) -> bool {
+        self.batcher.is_blocked(group)
+    }
+
+    pub fn has_waiting(&self, group: &GroupId) -> bool {
+        self.batcher.has_waiting(group)
+    }
+
+    /// Takes a message out of the batcher, with all of its FIFO group. Gives their keys, also of those in a batch.
+    pub fn withdraw(&mut self, key: Key, table: &InFlight) -> Vec<Key> {
+        match &table[key].group {
+            Some(group) => self.batcher.remove_group(group),
+            None => {
+                self.batcher.remove(key);
+                vec![key]
+            }
+        }
+    }
+
+    /// Lets time pass. It is called a few times a second.
+    pub fn tick(&mut self, now: Instant) {
+        self.health.tick(self.retries.len() > 0 || self.calls.len() == 1, now);
+        self.limiter.tick(self.health.condition() == Condition::Healthy, now);
+    }
+
+    pub fn wakeups(&self) -> impl Iterator<Item = Option<Instant>> {
+        let own = [self.send_at, self.target.wakeup(), self.retries.wakeup()];
+        own.into_iter().chain(self.limiter.wakeups()).chain(self.health.wakeups())
+    }
+
+    pub fn check_invariants(&self, table: &InFlight) {
+        let refused = self.retries.keys().filter(|key| table.state(*key).is_some());
+        table.check_owner("the batcher and retries", self.batcher.keys().chain(refused), |state| {
+            state == State::Waiting
+        });
+        let calling = self.calls.values().flat_map(|call| call.batch.keys.iter().copied());
+        table.check_owner("the open calls", calling, |state| state == State::Calling);
+        assert_eq!(self.calls.len(), self.limiter.open_calls());
+
+        let mut call_of_group = HashMap::default();
+        for (id, call) in &self.calls {
+            for group in call.batch.keys.iter().filter_map(|key| table[*key].group.as_ref()) {
+                assert_eq!(*call_of_group.entry(group).or_insert(id), id, "a FIFO group is in two calls");
+            }
+        }
+    }
+}

@@ -1,11 +1,9 @@
-//! Holds refused batches, retries them in place, and tells an outage from a message that is refused
-//! for what it holds.
+//! Holds refused batches until they are sent again, oldest first, and finds any that is refused for
+//! what it holds.
 //!
-//! A refusal starts an *outage*, which lasts until any call is taken. Meanwhile one refused batch is
-//! retried at each step, and now and then a new message is tried, in case only the old ones offend.
-//!
-//! A batch that is refused again although later calls succeeded is a *suspect*. It no longer slows
-//! the others, and is blamed once bad luck no longer explains its refusals.
+//! A batch that is refused again although later calls succeeded earns a poison score. With a small
+//! score it is a *suspect*: it waits between its tries, and no longer slows the others. Once bad luck
+//! no longer explains its refusals, it is taken for poison.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,61 +11,52 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::time::Instant;
 
-use crate::api::Reason;
-use crate::poller::backoff::{self, Backoff, Curve};
-use crate::poller::dispatcher::batcher::Batch;
-use crate::target::Refusal;
+use super::batcher::Batch;
+use crate::poller::backoff::Curve;
+use crate::poller::in_flight::Key;
+use crate::poller::protocol::CallId;
 
-const RETRY: Curve = Curve { first: Duration::from_millis(100), factor: 2, most: Duration::from_secs(5) };
+const SUSPECT_PAUSE: Curve = Curve { first: Duration::from_millis(100), factor: 2, most: Duration::from_secs(5) };
 
-/// A larger `Retry-After` is more likely a mistake than a plan.
-const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(1);
+const RETRY_AFTER_JITTER: f64 = 0.25;
 
-/// A batch is blamed when refusals like its own would meet an innocent one once in this many times.
-const ODDS_TO_BLAME: f64 = 1e6;
+/// Refusals like a suspect's would meet a good batch once in this many times, and those of poison once in this many.
+const ODDS_OF_SUSPECT: f64 = 50.0;
+const ODDS_OF_POISON: f64 = 1e8;
 
-/// No refusal counts as rarer than this, so blame takes at least six.
+/// No refusal counts as rarer than this, so it takes at least eight to show poison.
 const RAREST_REFUSAL: f64 = 0.1;
 
-/// What a refusal shows of the function's capacity is forgotten after this time or these successes.
-const CROWDING_LASTS: (Duration, u32) = (Duration::from_secs(10), 100);
+/// The share of refusals is a mean over about this many calls.
+const CALLS_IN_SHARE: f64 = 30.0;
 
-/// One batch's past.
-#[derive(Default)]
+/// One batch's refusals.
+#[derive(Clone, Copy, Default)]
 pub struct History {
-    /// The number of its latest call.
-    call: u64,
-    refusals: u32,
-    /// The number of the latest call of any batch, when this one was last refused.
-    refused_at_call: Option<u64>,
+    /// The latest call of any batch, when this one was last refused.
+    refused_at_call: Option<CallId>,
     /// The natural logarithm of the odds against its refusals being chance.
-    suspicion: f64,
+    poison_score: f64,
+    pauses: u32,
 }
 
 impl History {
-    fn is_suspect(&self) -> bool {
-        self.suspicion > 0.0
+    pub fn is_suspect(self) -> bool {
+        self.poison_score >= ODDS_OF_SUSPECT.ln()
+    }
+
+    pub fn is_poison(self) -> bool {
+        self.poison_score >= ODDS_OF_POISON.ln()
     }
 }
 
-/// The function refused a call while it had this many others open.
-struct Crowding {
-    open_calls: usize,
-    until: Instant,
-    successes_left: u32,
-}
-
 pub struct Retries {
-    /// By the time of their retry.
-    refused: BTreeMap<(Instant, u64), Batch>,
-    /// Both are active during an outage.
-    retries: Backoff,
-    probes: Backoff,
-    /// With no connection, no message can be at fault and new ones would prove nothing.
-    is_unreachable: bool,
-    crowding: Option<Crowding>,
-    calls: u64,
-    latest_successful_call: u64,
+    /// Batches that may go now, by their first message.
+    due: BTreeMap<Key, (Batch, History)>,
+    due_messages: usize,
+    /// Batches that must wait, by the time of their retry.
+    paused: BTreeMap<(Instant, Key), (Batch, History)>,
+    latest_answered_call: CallId,
     /// The share of recent calls that were refused, suspects aside.
     refused_share: f64,
     rng: Rng,
@@ -75,131 +64,89 @@ pub struct Retries {
 
 impl Retries {
     pub fn new(rng: &mut Rng) -> Self {
-        Self {
-            refused: BTreeMap::new(),
-            retries: Backoff::new(RETRY, rng),
-            probes: Backoff::new(backoff::TRICKLE, rng),
-            is_unreachable: false,
-            crowding: None,
-            calls: 0,
-            latest_successful_call: 0,
-            refused_share: 0.0,
-            rng: rng.fork(),
+        let (due, paused) = Default::default();
+        Self { due, due_messages: 0, paused, latest_answered_call: 0, refused_share: 0.0, rng: rng.fork() }
+    }
+
+    pub fn call_taken(&mut self, id: CallId, history: History, is_answered: bool) {
+        self.note_attempt(history, false);
+        if is_answered {
+            self.latest_answered_call = self.latest_answered_call.max(id);
         }
     }
 
-    pub fn is_outage(&self) -> bool {
-        self.retries.is_active()
+    /// Adds a refusal to a batch's history. With no connection, no message can be at fault.
+    pub fn call_refused(&mut self, history: &mut History, has_connected: bool, latest_call: CallId) {
+        if self.is_overtaken(*history) && has_connected {
+            history.poison_score -= self.refused_share.max(RAREST_REFUSAL).ln();
+        }
+        self.note_attempt(*history, true);
+        history.refused_at_call = Some(latest_call);
     }
 
-    /// The most calls that the function has lately taken at once, if it refused one more.
-    pub fn crowded_at(&self, now: Instant) -> Option<usize> {
-        self.crowding.as_ref().filter(|crowding| now < crowding.until).map(|crowding| crowding.open_calls)
+    fn is_overtaken(&self, history: History) -> bool {
+        history.refused_at_call.is_some_and(|call| self.latest_answered_call > call)
+    }
+
+    /// Quick repeats are left out, or one poison batch would make refusals look common.
+    fn note_attempt(&mut self, history: History, is_refused: bool) {
+        if !history.is_suspect() && (history.refused_at_call.is_none() || self.is_overtaken(history)) {
+            self.refused_share += (f64::from(is_refused) - self.refused_share) / CALLS_IN_SHARE;
+        }
+    }
+
+    /// Keeps a batch, to be sent again after at least `pause`.
+    pub fn keep(&mut self, batch: Batch, mut history: History, pause: Duration, now: Instant) {
+        // Without jitter, a batch could meet a rate limit at the same bad moment every time.
+        let mut earliest = now + pause.mul_f64(1.0 + self.rng.f64() * RETRY_AFTER_JITTER);
+        if history.is_suspect() {
+            earliest = earliest.max(now + SUSPECT_PAUSE.pause(history.pauses, &mut self.rng));
+            history.pauses += 1;
+        }
+        self.paused.insert((earliest, batch.keys[0]), (batch, history));
+    }
+
+    /// The size of the oldest batch that is due.
+    pub fn next_size(&mut self, now: Instant) -> Option<usize> {
+        while let Some(entry) = self.paused.first_entry().filter(|entry| entry.key().0 <= now) {
+            let ((_, first), (batch, history)) = entry.remove_entry();
+            self.due_messages += batch.keys.len();
+            self.due.insert(first, (batch, history));
+        }
+        self.due.first_key_value().map(|(_, (batch, _))| batch.keys.len())
+    }
+
+    /// The oldest batch that is due. Small ones, such as the probes of an outage, are joined up to `most` messages.
+    pub fn take(&mut self, most: usize) -> Option<(Batch, History)> {
+        let (_, (mut batch, history)) = self.due.pop_first()?;
+        let joins = |batch: &Batch, (next, its_history): &(Batch, History)| {
+            batch.fits_with(next, most) && !history.is_suspect() && !its_history.is_suspect()
+        };
+        while let Some(next) = self.due.first_entry().filter(|next| joins(&batch, next.get())) {
+            batch.append(next.remove().0);
+        }
+        self.due_messages -= batch.keys.len();
+        Some((batch, history))
+    }
+
+    pub fn refused_share(&self) -> f64 {
+        self.refused_share
+    }
+
+    pub fn due_messages(&self) -> usize {
+        self.due_messages
     }
 
     pub fn len(&self) -> usize {
-        self.refused.len()
+        self.due.len() + self.paused.len()
     }
 
-    /// The size of the batch that [`Self::next_retry`] would give.
-    pub fn due_size(&self, now: Instant) -> Option<usize> {
-        self.refused.first_key_value().filter(|((time, _), _)| *time <= now).map(|(_, batch)| batch.keys.len())
+    /// Messages that were given back meanwhile are among them until their batch is taken.
+    pub fn keys(&self) -> impl Iterator<Item = Key> {
+        self.due.values().chain(self.paused.values()).flat_map(|(batch, _)| batch.keys.iter().copied())
     }
 
-    /// A refused batch whose turn has come.
-    pub fn next_retry(&mut self, now: Instant) -> Option<Batch> {
-        let entry = self.refused.first_entry().filter(|entry| entry.key().0 <= now && self.retries.allows(now))?;
-        if self.retries.is_active() {
-            self.retries.step(now);
-        }
-        Some(entry.remove())
-    }
-
-    /// Whether a batch that has never been refused may go.
-    pub fn admits_new(&self, now: Instant) -> bool {
-        !self.is_outage() || (self.probes.allows(now) && (!self.is_unreachable || self.refused.is_empty()))
-    }
-
-    /// How many refused messages will soon want a slot, and so need no others received for it.
-    pub fn supply(&self, now: Instant) -> usize {
-        let soon = self.refused.range(..(now + Duration::from_secs(1), 0)).map(|(_, batch)| batch);
-        soon.filter(|batch| !batch.history.is_suspect()).map(|batch| batch.keys.len()).sum()
-    }
-
-    pub fn call_started(&mut self, history: &mut History, now: Instant) {
-        self.calls += 1;
-        history.call = self.calls;
-        if self.is_outage() && history.refusals == 0 {
-            self.probes.step(now);
-        }
-    }
-
-    /// The function took a call. It `answered` if it also ran to a proper reply.
-    pub fn call_taken(&mut self, history: &History, answered: bool) {
-        self.retries.reset();
-        self.probes.reset();
-        self.note_share(history, 0.0);
-        if answered {
-            self.latest_successful_call = self.latest_successful_call.max(history.call);
-            self.crowding.take_if(|crowding| {
-                crowding.successes_left -= 1;
-                crowding.successes_left == 0
-            });
-        }
-    }
-
-    /// Keeps the batch for a retry, or hands it back if it is to blame.
-    pub fn call_refused(
-        &mut self,
-        mut batch: Batch,
-        refusal: &Refusal,
-        other_calls: usize,
-        now: Instant,
-    ) -> Option<Batch> {
-        let history = &mut batch.history;
-        self.is_unreachable = refusal.problem.reason == Reason::TargetUnreachable;
-        let overtaken = history.refused_at_call.is_some_and(|call| self.latest_successful_call > call);
-        if overtaken && !self.is_unreachable {
-            history.suspicion -= self.refused_share.max(RAREST_REFUSAL).ln();
-            if history.suspicion >= ODDS_TO_BLAME.ln() {
-                return Some(batch);
-            }
-        }
-        let asked_until = now + refusal.retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER);
-        let retry_at = asked_until.max(now + RETRY.pause(history.refusals, &mut self.rng));
-        history.refusals += 1;
-        history.refused_at_call = Some(self.calls);
-        self.note_share(history, 1.0);
-        if !history.is_suspect() {
-            self.slow_down(asked_until, other_calls, now);
-        }
-        self.refused.insert((retry_at, history.call), batch);
-        None
-    }
-
-    fn slow_down(&mut self, asked_until: Instant, other_calls: usize, now: Instant) {
-        if !self.is_outage() {
-            self.retries.step(now);
-            self.probes.step(now);
-        }
-        // One batch's Retry-After is about that batch; a second shows that it is about all of them.
-        if !self.refused.is_empty() {
-            self.retries.hold_until(asked_until);
-            self.probes.hold_until(asked_until);
-        }
-        let (time, successes_left) = CROWDING_LASTS;
-        self.crowding =
-            (other_calls > 0).then_some(Crowding { open_calls: other_calls, until: now + time, successes_left });
-    }
-
-    fn note_share(&mut self, history: &History, refused: f64) {
-        if !history.is_suspect() {
-            self.refused_share += (refused - self.refused_share) / 50.0;
-        }
-    }
-
-    pub fn wakeups(&self) -> [Option<Instant>; 4] {
-        let next_retry = self.refused.first_key_value().map(|((time, _), _)| *time);
-        [next_retry, self.retries.ends(), self.probes.ends(), self.crowding.as_ref().map(|crowding| crowding.until)]
+    pub fn wakeup(&self) -> Option<Instant> {
+        self.paused.first_key_value().map(|((time, _), _)| *time)
     }
 }

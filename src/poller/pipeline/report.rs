@@ -1,76 +1,124 @@
-//! What the pipeline shows of itself, in `/status` and in gauges.
+//! What the poller shows of itself in `/status` and in gauges, and the number of pollers that follows from it.
+
+use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::Pipeline;
-use crate::api::report::Report;
-use crate::api::{Problem, Reason};
-use crate::poller::health::Part;
-use crate::scaling::{BACKLOG_SECONDS, Terms};
+use super::Parts;
+use crate::api::report::{LimitedBy, Report};
+use crate::api::{Problem, Reason, Settings};
+use crate::queue::MAX_BATCH;
+use crate::scaling::{Autoscaler, Measurements, Share};
+use crate::telemetry::BindingMetrics;
 
-impl Pipeline {
-    /// Called a few times a second.
-    pub fn report(&mut self, now: Instant) -> Report {
-        self.health.forget_old_failures(now);
-        self.log_ration.renew(now);
-        self.rescale(now);
+/// On FIFO, idle slots beside this many seconds of backlog mean that groups are too few.
+const GROUP_BACKLOG_SECONDS: f64 = 5.0;
+
+pub struct Reporter {
+    namespace: String,
+    name: String,
+    settings: Arc<Settings>,
+    metrics: BindingMetrics,
+    autoscaler: Autoscaler,
+    share: Share,
+}
+
+impl Reporter {
+    pub fn new(
+        namespace: String,
+        name: String,
+        settings: Arc<Settings>,
+        share: Share,
+        metrics: BindingMetrics,
+    ) -> Self {
+        let shares = settings.capacity.shares;
+        metrics.minimum_pollers.set(settings.capacity.pollers.floor.into());
+        metrics.maximum_pollers.set((shares.each.cap * shares.most_pods).into());
+        Self { namespace, name, settings, metrics, autoscaler: Autoscaler::new(share), share }
+    }
+
+    pub fn pollers(&self) -> u32 {
+        self.autoscaler.pollers()
+    }
+
+    pub fn can_add_pollers(&self) -> bool {
+        self.pollers() < self.share.cap
+    }
+
+    pub fn rescale(&mut self, parts: &Parts, is_short_of_memory: bool, now: Instant) {
+        let Parts { source, dispatcher, .. } = parts;
+        let measurements = Measurements {
+            terms: dispatcher.terms(),
+            events_per_second: dispatcher.events_per_second(now),
+            open_calls: dispatcher.open_calls(),
+            concurrency_limit: dispatcher.concurrency_limit(),
+            backlog: source.backlog(),
+            limited_by: self.limited_by(parts, is_short_of_memory, now),
+            is_outage: dispatcher.is_refusing() || source.is_failing(),
+        };
+        self.autoscaler.update(&measurements, now);
+    }
+
+    fn limited_by(&self, parts: &Parts, is_short_of_memory: bool, now: Instant) -> Option<LimitedBy> {
+        let Parts { source, dispatcher, .. } = parts;
+        if self.settings.suspend {
+            return None;
+        }
+        if source.is_failing() {
+            return Some(LimitedBy::Sqs);
+        }
+        if let Some(cause) = dispatcher.limited_by(now) {
+            return Some(cause);
+        }
+        let small_backlog = dispatcher.events_per_second(now) * GROUP_BACKLOG_SECONDS + MAX_BATCH as f64;
+        let has_backlog = source.backlog().is_some_and(|backlog| backlog as f64 > small_backlog);
+        if source.is_the_limit(now) {
+            Some(LimitedBy::Sqs)
+        } else if is_short_of_memory {
+            Some(LimitedBy::Memory)
+        } else if has_backlog && self.settings.queue.is_fifo() {
+            Some(LimitedBy::FifoGroups)
+        } else {
+            None
+        }
+    }
+
+    pub fn report(&self, parts: &mut Parts, is_short_of_memory: bool, now: Instant) -> Report {
+        let dead_letter_problem = parts.source.dead_letter_problem(now);
+        let Parts { source, table, dispatcher } = &*parts;
+        let degraded =
+            dead_letter_problem.or_else(|| dispatcher.call_problem().cloned()).or_else(|| source.lesser_problem());
         let report = Report {
             namespace: self.namespace.clone(),
             name: self.name.clone(),
-            not_ready: self.not_ready(),
-            degraded: self
-                .health
-                .first(&[Part::DeadLetters, Part::Calls, Part::Visibility, Part::Describe, Part::DeadLetterSetup])
-                .filter(|_| self.upkeep.queue.is_some()),
-            pollers: if self.settings.suspend { 0 } else { self.capacity.autoscaler.pollers() },
-            demand: self.capacity.autoscaler.demand(),
-            limited_by: self.limited_by(now),
-            backlog: self.upkeep.backlog(),
-            events_per_second: self.traffic.events_per_second(now),
-            open_calls: self.open_calls,
-            held_messages: self.ledger.len(),
-            held_bytes: self.ledger.bytes(),
+            not_ready: self.not_ready(parts),
+            degraded: degraded.filter(|_| source.queue().is_some()),
+            pollers: if self.settings.suspend { 0 } else { self.pollers() },
+            demand: self.autoscaler.demand(),
+            limited_by: self.limited_by(parts, is_short_of_memory, now),
+            backlog: source.backlog(),
+            events_per_second: dispatcher.events_per_second(now),
+            open_calls: dispatcher.open_calls(),
+            held_messages: table.len(),
+            held_bytes: table.bytes(),
         };
-        self.set_gauges(&report, now);
+        self.metrics.held_messages.set(report.held_messages as f64);
+        self.metrics.pollers.set(report.pollers.into());
+        self.metrics.set_limited_by(report.limited_by);
+        source.set_gauges(table, now);
+        dispatcher.set_gauges(report.backlog.filter(|_| !self.settings.suspend).unwrap_or_default());
         report
     }
 
-    fn not_ready(&self) -> Option<Problem> {
-        let blocking: &[Part] = match self.upkeep.queue {
-            Some(_) if self.settings.suspend => &[Part::Describe],
-            Some(_) => &[Part::TargetSetup, Part::Receive, Part::Delete],
-            None => &[Part::Describe, Part::TargetSetup],
+    fn not_ready(&self, Parts { source, dispatcher, .. }: &Parts) -> Option<Problem> {
+        let (problem, has_answered) = match source.queue() {
+            None => (source.describe_problem().or(dispatcher.setup_problem()), false),
+            Some(_) if self.settings.suspend => (source.describe_problem(), true),
+            Some(_) => (dispatcher.setup_problem().or(source.flow_problem()), source.has_answered_a_receive()),
         };
-        let has_answered = if self.settings.suspend { self.upkeep.queue.is_some() } else { self.intake.has_answered() };
-        let starting = || Problem::new(Reason::Starting, "waiting for the queue's first answer");
-        self.health.first(blocking).or_else(|| (!has_answered).then(starting))
-    }
-
-    fn set_gauges(&self, report: &Report, now: Instant) {
-        let (metrics, shares) = (&self.metrics, self.settings.capacity.shares);
-        let depth = self.upkeep.depth();
-        let dead_letters = self.upkeep.dead_letter_queue.as_ref().and_then(|queue| queue.info.as_ref());
-        metrics.dead_letters.set(dead_letters.map(|info| (info.visible + info.not_visible) as f64));
-        metrics.oldest_seconds.set(self.ages.oldest_seconds(self.ledger.oldest_sent(), now));
-        metrics.retention_seconds.set(self.upkeep.queue.as_ref().map(|queue| queue.info.retention.as_secs_f64()));
-        metrics.held_messages.set(report.held_messages as f64);
-        metrics.visible.set(depth.map(|depth| depth.visible as f64));
-        metrics.not_visible.set(depth.map(|depth| depth.not_visible as f64));
-        metrics.delayed.set(depth.map(|depth| depth.delayed as f64));
-
-        metrics.pollers.set(report.pollers.into());
-        metrics.minimum_pollers.set(self.settings.capacity.pollers.floor.into());
-        metrics.maximum_pollers.set((shares.each.cap * shares.most_pods).into());
-        metrics.eps_per_poller.set(self.traffic.terms(self.settings.batch_size).map(Terms::eps_per_poller));
-        metrics.set_limited_by(report.limited_by);
-
-        metrics.open_calls.set(self.open_calls as f64);
-        metrics.slots.set(self.slots(now).0 as f64);
-        let waiting_calls = self.refusals.len() + self.line.ready().div_ceil(self.settings.batch_size);
-        metrics.wanted_calls.set((self.open_calls + waiting_calls) as f64);
-        let backlog = report.backlog.filter(|_| !self.settings.suspend).unwrap_or_default();
-        let call_seconds = self.traffic.call_seconds.get().unwrap_or(1.0);
-        let calls = backlog as f64 / self.settings.batch_size as f64;
-        metrics.backlog_calls.set(calls * (call_seconds / BACKLOG_SECONDS).min(1.0));
+        if problem.is_none() && !has_answered {
+            return Some(Problem::new(Reason::Starting, "waiting for the queue's first answer"));
+        }
+        problem.cloned()
     }
 }

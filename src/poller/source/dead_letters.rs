@@ -1,81 +1,134 @@
 //! Messages on their way to the dead-letter queue, and what is wrong with the way there.
+//!
+//! A copy is sent first, and the message is deleted only once SQS confirms that very entry.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use tokio::time::Instant;
 
+use super::heartbeats::Return;
+use super::refresh::DeadLetterQueue;
 use crate::api::failure::Failure;
 use crate::api::settings::Failures;
 use crate::api::{Problem, Reason};
-use crate::poller::Key;
-use crate::poller::source::heartbeats::Return;
-use crate::queue::{Outgoing, QueueInfo};
+use crate::poller::in_flight::{InFlight, Key};
+use crate::poller::problem::CurrentProblem;
+use crate::poller::protocol::BatchResult;
+use crate::queue::{EntryResult, Operation, Outgoing, QueueError, QueueInfo};
 
 const MAX_OPEN_CALLS: usize = 16;
 const MAX_TRIES: u32 = 3;
 const PAUSE: Duration = Duration::from_secs(1);
 
-pub struct Letter {
+/// How long a problem is reported if no later letter shows whether it has passed.
+const PROBLEM_LASTS: Duration = Duration::from_mins(5);
+
+pub struct DeadLetter {
     pub key: Key,
     pub failure: Failure,
     /// What becomes of the message should its copy not arrive.
     pub otherwise: Return,
-    pub tries: u32,
 }
 
 #[derive(Default)]
 pub struct Outbox {
-    /// By the time from which each may be sent.
-    letters: BTreeMap<(Instant, Key), Letter>,
+    /// Every letter that is not settled, with its failed tries.
+    letters: HashMap<Key, (DeadLetter, u32)>,
+    /// Those that are not in a call, by the time from which each may be sent.
+    queue: BTreeSet<(Instant, Key)>,
     open_calls: usize,
+    problem: CurrentProblem,
+    problem_until: Option<Instant>,
 }
 
 impl Outbox {
-    pub fn push(&mut self, letter: Letter, now: Instant) {
-        self.letters.insert((now, letter.key), letter);
+    pub fn push(&mut self, letter: DeadLetter, now: Instant) {
+        self.queue.insert((now, letter.key));
+        self.letters.insert(letter.key, (letter, 0));
     }
 
-    /// The letters of the next call, and their copies as `write` makes them.
+    /// The messages of the next call, and their copies.
     pub fn next(
         &mut self,
-        write: impl Fn(&Letter) -> Option<Outgoing>,
+        table: &InFlight,
+        destination: &DeadLetterQueue,
+        source: &QueueInfo,
         now: Instant,
-    ) -> Option<(Vec<Letter>, Vec<Outgoing>)> {
-        let (mut letters, mut copies) = (Vec::new(), Vec::new());
+    ) -> Option<(Vec<Key>, Vec<Outgoing>)> {
+        let (mut keys, mut copies) = (Vec::new(), Vec::new());
         while self.open_calls < MAX_OPEN_CALLS
-            && let Some(due) = self.letters.first_entry().filter(|entry| entry.key().0 <= now)
+            && let Some(&(_, key)) = self.queue.first().filter(|(time, _)| *time <= now)
         {
-            match write(due.get()) {
-                Some(copy) if copy.fits_after(&copies) => {
-                    letters.push(due.remove());
-                    copies.push(copy);
-                }
-                Some(_) => break,
-                None => drop(due.remove()),
+            let original = table[key].as_received();
+            // Ids are never reused, so the deduplication window can swallow only a repeat of this send.
+            let deduplication_id = destination.address.is_fifo().then(|| original.message_id.to_string());
+            let mut copy = Outgoing::copy_of(original, deduplication_id);
+            let max_bytes = destination.info.as_ref().unwrap_or(source).max_message_bytes;
+            self.letters[&key].0.failure.attach(&mut copy, max_bytes);
+            if !copy.fits_after(&copies) {
+                break;
+            }
+            self.queue.pop_first();
+            keys.push(key);
+            copies.push(copy);
+        }
+        if keys.is_empty() {
+            return None;
+        }
+        self.open_calls += 1;
+        Some((keys, copies))
+    }
+
+    /// Takes in a call's result. Gives each letter that will not be tried again, and whether it arrived.
+    pub fn sent(&mut self, keys: &[Key], result: &BatchResult, now: Instant) -> Vec<(DeadLetter, bool)> {
+        self.open_calls -= 1;
+        let mut settled = Vec::new();
+        for (position, key) in keys.iter().enumerate() {
+            let (letter, failed_tries) = self.letters.remove(key).expect("a letter stays until it is settled");
+            let entry = result.as_ref().map(|results| results.get(position).copied());
+            let may_pass = entry.map_or_else(QueueError::is_transient, |entry| entry != Some(EntryResult::Gone));
+            if matches!(entry, Ok(Some(EntryResult::Done))) {
+                self.problem.clear();
+                settled.push((letter, true));
+            } else if may_pass && failed_tries + 1 < MAX_TRIES {
+                self.queue.insert((now + PAUSE, *key));
+                self.letters.insert(*key, (letter, failed_tries + 1));
+            } else {
+                self.note_problem(not_sent(entry.err()), now);
+                settled.push((letter, false));
             }
         }
-        self.open_calls += usize::from(!letters.is_empty());
-        (!letters.is_empty()).then_some((letters, copies))
+        settled
     }
 
-    pub fn call_ended(&mut self) {
-        self.open_calls -= 1;
+    pub fn note_problem(&mut self, problem: Problem, now: Instant) {
+        self.problem_until = Some(now + PROBLEM_LASTS);
+        self.problem.set(problem);
     }
 
-    /// Queues the letter again, or hands it back if it has failed too often.
-    pub fn retry(&mut self, mut letter: Letter, now: Instant) -> Option<Letter> {
-        letter.tries += 1;
-        if letter.tries >= MAX_TRIES {
-            return Some(letter);
+    pub fn problem(&mut self, now: Instant) -> Option<&Problem> {
+        if self.problem_until.take_if(|until| now >= *until).is_some() {
+            self.problem.clear();
         }
-        self.push(letter, now + PAUSE);
-        None
+        self.problem.get()
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = Key> {
+        self.letters.keys().copied()
     }
 
     pub fn wakeup(&self) -> Option<Instant> {
-        self.letters.first_key_value().map(|((time, _), _)| *time)
+        self.queue.first().map(|(time, _)| *time)
     }
+}
+
+fn not_sent(error: Option<&QueueError>) -> Problem {
+    let refused = "it refused a letter; check its maximum message size and its KMS key";
+    let cause = error.map_or(refused.into(), |error| error.problem(Operation::Send).message);
+    let message = format!("messages stay in the queue, as the dead-letter queue does not take them: {cause}");
+    Problem::new(Reason::DeadLetterFailed, message)
 }
 
 pub fn no_queue() -> Problem {

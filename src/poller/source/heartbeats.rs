@@ -1,7 +1,7 @@
 //! Keeps held messages hidden from other consumers, and gives failed ones back on time.
 //!
-//! A lease is what we know of one receive: until when SQS certainly hides the message. It has at
-//! most one change in flight, so an extension can never land on top of a release.
+//! For each message we know until when SQS certainly hides it, and extend that time before it comes.
+//! A message has at most one change in flight, so an extension can never land on top of a release.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -9,11 +9,11 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tokio::time::Instant;
 
-use crate::poller::Key;
+use crate::poller::in_flight::Key;
 use crate::poller::protocol::Change;
 use crate::queue::{EntryResult, MAX_BATCH, MAX_HIDDEN, Receipt};
 
-const MAX_OPEN_CALLS: usize = 32;
+const MAX_OPEN_CALLS: usize = 256;
 
 /// The longest that a reply is assumed to travel, while SQS's clock is already running.
 const REPLY_TRAVEL: Duration = Duration::from_millis(500);
@@ -45,7 +45,7 @@ impl Return {
     }
 }
 
-struct Lease {
+struct Heartbeat {
     receipt: Receipt,
     hidden_until: Instant,
     ceiling: Instant,
@@ -63,21 +63,21 @@ enum Next {
 
 #[derive(Default)]
 pub struct Heartbeats {
-    leases: HashMap<Key, Lease>,
+    by_key: HashMap<Key, Heartbeat>,
     changes: BTreeSet<(Instant, Key)>,
     expiries: BTreeSet<(Instant, Key)>,
     open_calls: usize,
 }
 
 impl Heartbeats {
-    /// Starts a lease for a receive that ran from `asked` to `now`, replacing any earlier one.
+    /// Starts the heartbeat for a receive that ran from `asked` to `now`, replacing any earlier one.
     pub fn begin(&mut self, key: Key, receipt: Receipt, timeout: Duration, asked: Instant, now: Instant) {
         self.end(key);
         let hidden_until = (asked + timeout).max(now + timeout - REPLY_TRAVEL);
         let next = Next::ChangeAt(hidden_until - lead(timeout));
         self.put(
             key,
-            Lease { receipt, hidden_until, ceiling: asked + MAX_HIDDEN - CEILING_MARGIN, next, release: None },
+            Heartbeat { receipt, hidden_until, ceiling: asked + MAX_HIDDEN - CEILING_MARGIN, next, release: None },
         );
     }
 
@@ -86,26 +86,26 @@ impl Heartbeats {
     }
 
     pub fn give_back(&mut self, key: Key, when: Return, now: Instant) {
-        let Some(mut lease) = self.take(key) else { return };
-        lease.release = Some(when);
-        if lease.next != Next::InFlight {
-            if when.is_met_by(lease.hidden_until - now) {
+        let Some(mut heartbeat) = self.take(key) else { return };
+        heartbeat.release = Some(when);
+        if heartbeat.next != Next::InFlight {
+            if when.is_met_by(heartbeat.hidden_until - now) {
                 return;
             }
-            lease.next = Next::ChangeAt(now);
+            heartbeat.next = Next::ChangeAt(now);
         }
-        self.put(key, lease);
+        self.put(key, heartbeat);
     }
 
     pub fn holds(&self, key: Key) -> bool {
-        self.leases.contains_key(&key)
+        self.by_key.contains_key(&key)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.leases.is_empty()
+        self.by_key.is_empty()
     }
 
-    /// A lease that has run out: its message may now be with another consumer.
+    /// A message whose visibility has run out: it may now be with another consumer.
     pub fn next_lapsed(&mut self, now: Instant) -> Option<Key> {
         let &(_, key) = self.expiries.first().filter(|(expiry, _)| *expiry <= now)?;
         self.end(key);
@@ -119,20 +119,20 @@ impl Heartbeats {
         while changes.len() < MAX_BATCH
             && let Some(&(_, key)) = self.changes.first().filter(|(due, _)| *due <= now + lead(timeout) / 2)
         {
-            let mut lease = self.take(key)?;
-            let room = Duration::from_secs((lease.ceiling - now).as_secs());
-            let timeout = lease.release.map_or(timeout, Return::delay).min(room);
-            let helps = lease.release.is_some() || now + timeout > lease.hidden_until;
-            lease.next = if helps { Next::InFlight } else { Next::Nothing };
+            let mut heartbeat = self.take(key)?;
+            let room = Duration::from_secs((heartbeat.ceiling - now).as_secs());
+            let timeout = heartbeat.release.map_or(timeout, Return::delay).min(room);
+            let helps = heartbeat.release.is_some() || now + timeout > heartbeat.hidden_until;
+            heartbeat.next = if helps { Next::InFlight } else { Next::Nothing };
             if helps {
                 changes.push(Change {
                     key,
-                    receipt: lease.receipt.clone(),
+                    receipt: heartbeat.receipt.clone(),
                     timeout,
-                    is_release: lease.release.is_some(),
+                    is_release: heartbeat.release.is_some(),
                 });
             }
-            self.put(key, lease);
+            self.put(key, heartbeat);
         }
         self.open_calls += usize::from(!changes.is_empty());
         Some(changes).filter(|changes| !changes.is_empty())
@@ -143,24 +143,24 @@ impl Heartbeats {
         self.open_calls -= 1;
         let mut void = Vec::new();
         for (position, &Change { key, ref receipt, timeout, is_release }) in changes.iter().enumerate() {
-            let is_same_receive = self.leases.get(&key).is_some_and(|lease| lease.receipt == *receipt);
-            let Some(mut lease) = is_same_receive.then(|| self.take(key)).flatten() else { continue };
+            let is_same_receive = self.by_key.get(&key).is_some_and(|heartbeat| heartbeat.receipt == *receipt);
+            let Some(mut heartbeat) = is_same_receive.then(|| self.take(key)).flatten() else { continue };
             let result = results.get(position).copied().unwrap_or(EntryResult::Failed);
             if result == EntryResult::Gone {
                 void.push(key);
                 continue;
             }
-            lease.next = match lease.release {
+            heartbeat.next = match heartbeat.release {
                 // A release is tried once: if only its reply was lost, the message is another's by now.
                 Some(when) if is_release || when.is_met_by(timeout) => continue,
                 Some(_) => Next::ChangeAt(now),
                 None if result == EntryResult::Done => {
-                    lease.hidden_until = asked + timeout;
-                    Next::ChangeAt(lease.hidden_until - lead(timeout))
+                    heartbeat.hidden_until = asked + timeout;
+                    Next::ChangeAt(heartbeat.hidden_until - lead(timeout))
                 }
-                None => Next::ChangeAt(now + ((lease.hidden_until - now) / 3).max(SHORTEST_RETRY)),
+                None => Next::ChangeAt(now + ((heartbeat.hidden_until - now) / 3).max(SHORTEST_RETRY)),
             };
-            self.put(key, lease);
+            self.put(key, heartbeat);
         }
         void
     }
@@ -169,21 +169,21 @@ impl Heartbeats {
         [&self.changes, &self.expiries].map(|times| times.first().map(|(time, _)| *time))
     }
 
-    fn put(&mut self, key: Key, lease: Lease) {
-        if let Next::ChangeAt(due) = lease.next {
+    fn put(&mut self, key: Key, heartbeat: Heartbeat) {
+        if let Next::ChangeAt(due) = heartbeat.next {
             self.changes.insert((due, key));
         }
-        self.expiries.insert((lease.hidden_until, key));
-        self.leases.insert(key, lease);
+        self.expiries.insert((heartbeat.hidden_until, key));
+        self.by_key.insert(key, heartbeat);
     }
 
-    fn take(&mut self, key: Key) -> Option<Lease> {
-        let lease = self.leases.remove(&key)?;
-        if let Next::ChangeAt(due) = lease.next {
+    fn take(&mut self, key: Key) -> Option<Heartbeat> {
+        let heartbeat = self.by_key.remove(&key)?;
+        if let Next::ChangeAt(due) = heartbeat.next {
             self.changes.remove(&(due, key));
         }
-        self.expiries.remove(&(lease.hidden_until, key));
-        Some(lease)
+        self.expiries.remove(&(heartbeat.hidden_until, key));
+        Some(heartbeat)
     }
 }
 

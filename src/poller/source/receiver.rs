@@ -1,155 +1,208 @@
 //! Decides when to receive, and how many messages to ask for.
 //!
-//! Every receive spends one of a message's tries, so the poller asks only for what fills its free
-//! slots or will start within a second. That is still enough that a fast function never waits.
+//! As many receives are open as the dispatcher's demand needs, at the fill that receives are seen to
+//! have. Three things bound them:
+//!
+//! - Every receive spends one of a message's tries, so all open receives together ask for no more
+//!   than would start within about a second.
+//! - Their replies, at the size of recent messages, must fit in memory.
+//! - Every call is billed, so more are opened only while the queue shows a backlog. A short receive
+//!   says nothing of that, because SQS often returns fewer messages than it has.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
 use tokio::time::Instant;
 
-use crate::poller::backoff::{self, Backoff};
+use super::gate::Gate;
+use crate::api::Reason;
+use crate::poller::memory::Usage;
 use crate::poller::meter::Mean;
-use crate::queue::{MAX_BATCH, MAX_MESSAGE_BYTES, MAX_WAIT, Message, ReceiveRequest};
+use crate::poller::protocol::Demand;
+use crate::queue::{MAX_BATCH, MAX_WAIT, Message, Operation, QueueError, ReceiveRequest, memory_for_reply};
 
-/// What the rest of the pipeline can take.
-pub enum Appetite {
-    Normal {
-        /// Messages that the free slots could start now.
-        free_places: usize,
-        /// Messages in hand that could start.
-        supply: usize,
-        /// Messages a second that the slots get through.
-        pace: f64,
-    },
-    /// This many, to see whether the function has recovered.
-    Probe(usize),
-}
+const MAX_OPEN_CALLS: usize = 1024;
+
+/// Assumed until a receive has been timed.
+const USUAL_ROUND_TRIP: Duration = Duration::from_millis(20);
+
+/// A receive that took longer than this was waiting for messages, and says nothing of the network.
+const LONGEST_ROUND_TRIP: Duration = Duration::from_secs(1);
+
+/// A depth reading below this can be no more than the messages that were about to be received anyway.
+const SMALLEST_BACKLOG: u64 = 100;
+
+/// Used after an error and at the start, so that status soon shows that the queue answers.
+const SHORT_WAIT: Duration = Duration::from_secs(1);
 
 pub struct Receiver {
+    gate: Gate,
+    is_fifo: bool,
     batch_size: usize,
-    /// The most bytes of messages to hold.
-    budget: usize,
-    max_open_calls: usize,
-    open_calls: usize,
-    asked_for: usize,
-    /// How many receives the queue has shown that it can fill at once.
+    /// How many receives the queue has shown that it can feed at once.
     useful_calls: usize,
+    /// How many open receives ask for each number of messages.
+    open_by_size: [usize; MAX_BATCH + 1],
+    /// The messages in a receive that asks for ten.
+    fill: Mean,
+    /// The share of received messages that can go in a call at once. Filters and FIFO order lower it.
+    usable_share: Mean,
     round_trip: Mean,
     /// The size of the largest recent message.
     message_bytes: usize,
-    was_filled: bool,
+    depth_shows_backlog: bool,
     has_answered: bool,
-    pub backoff: Backoff,
+    /// A FIFO receive whose reply was lost. Repeating it brings the same messages.
+    lost: Option<ReceiveRequest>,
+    rng: Rng,
 }
 
 impl Receiver {
-    pub fn new(batch_size: usize, memory_limit: usize, rng: &mut Rng) -> Self {
+    pub fn new(is_fifo: bool, batch_size: usize, rng: &mut Rng) -> Self {
         Self {
+            gate: Gate::new(Operation::Receive, rng),
+            is_fifo,
             batch_size,
-            budget: memory_limit / 4,
-            // Open receives are budgeted at the size of recent messages. Should all come back with
-            // the largest instead, they take another quarter of the limit, or half if escapes double them.
-            max_open_calls: (memory_limit / 4).div_ceil(MAX_BATCH * MAX_MESSAGE_BYTES).max(1),
-            open_calls: 0,
-            asked_for: 0,
             useful_calls: 1,
+            open_by_size: Default::default(),
+            fill: Mean::default(),
+            usable_share: Mean::default(),
             round_trip: Mean::default(),
-            message_bytes: MAX_MESSAGE_BYTES,
-            was_filled: false,
+            message_bytes: 0,
+            depth_shows_backlog: false,
             has_answered: false,
-            backoff: Backoff::new(backoff::SQS, rng),
+            lost: None,
+            rng: rng.fork(),
         }
     }
 
+    /// `free` is the memory that is left, and is absent if the poller holds nothing.
     pub fn next(
         &mut self,
-        appetite: &Appetite,
-        held_bytes: usize,
+        demand: Demand,
+        free: Option<Usage>,
         visibility: Duration,
         now: Instant,
     ) -> Option<ReceiveRequest> {
-        if self.open_calls >= self.useful_calls || !self.backoff.allows(now) || self.is_over_budget(held_bytes) {
+        if self.gate.open_calls() >= self.useful_calls || !self.gate.allows(now) {
             return None;
         }
-        let max_messages = match *appetite {
-            Appetite::Normal { free_places, supply, pace } => self.shortfall(free_places, supply, pace)?,
-            Appetite::Probe(count) => (self.open_calls == 0).then_some(count)?,
-        };
-        self.open_calls += 1;
-        self.asked_for += max_messages;
-        // A short poll lets status show at once that the queue answers.
-        let wait = if self.has_answered && !self.backoff.is_active() { MAX_WAIT } else { Duration::from_secs(1) };
-        Some(ReceiveRequest { max_messages, wait, visibility, attempt_id: None })
-    }
-
-    fn shortfall(&self, free_places: usize, supply: usize, pace: f64) -> Option<usize> {
-        let round_trip = self.round_trip.get().unwrap_or_default();
-        let ahead = pace.min(pace * round_trip * 3.0 + (2 * MAX_BATCH) as f64) as usize;
-        // Less than a batch in hand would go out as a small call.
-        let ahead = ahead - ahead % self.batch_size.min(MAX_BATCH);
-        let coming = supply + self.asked_for;
-        let room = (free_places + ahead).saturating_sub(coming);
-        // A part of a receive is worth a call only when a slot would otherwise stand idle.
-        (room >= MAX_BATCH || coming < free_places).then_some(room.min(MAX_BATCH))
-    }
-
-    /// Whether another receive could take the held bytes past the budget.
-    fn is_over_budget(&self, held_bytes: usize) -> bool {
-        let holds_anything = held_bytes > 0 || self.open_calls > 0;
-        holds_anything && held_bytes + (self.asked_for + MAX_BATCH) * self.message_bytes > self.budget
-    }
-
-    /// Whether the budget, and nothing else, keeps more messages from coming.
-    pub fn is_full(&self, held_bytes: usize) -> bool {
-        self.open_calls == 0 && self.is_over_budget(held_bytes)
-    }
-
-    /// Whether the last receive got all that it asked for, so that more are likely waiting.
-    pub fn was_filled(&self) -> bool {
-        self.was_filled
-    }
-
-    /// Whether the queue has shown no sign of a backlog.
-    pub fn is_quiet(&self) -> bool {
-        self.useful_calls == 1
-    }
-
-    pub fn received(&mut self, request: ReceiveRequest, messages: &[Message], took: Duration) {
-        self.close(&request);
-        self.backoff.reset();
-        self.has_answered = true;
-        self.was_filled = messages.len() >= request.max_messages;
-        if let Some(largest) = messages.iter().map(Message::approximate_size).max() {
-            self.message_bytes = largest.max(self.message_bytes - self.message_bytes / 4);
+        // After an error one receive is made even with no demand, or status would show that error for ever.
+        let max_messages = self.size_for(demand).max(self.gate.last_call_failed().into());
+        if max_messages == 0 || free.is_some_and(|free| !self.has_memory_for(max_messages, free)) {
+            return None;
         }
-        if self.was_filled {
-            self.useful_calls = (self.useful_calls + 1).min(self.max_open_calls);
-            // A long poll that waited for its messages says nothing of the network.
-            self.round_trip.add(took.as_secs_f64().min(0.3));
-        } else if messages.is_empty() {
-            self.useful_calls = 1;
-        } else if messages.len() * 2 < request.max_messages {
+        let wait = if self.has_answered && !self.gate.last_call_failed() { MAX_WAIT } else { SHORT_WAIT };
+        let request = match self.lost.take() {
+            Some(lost) => ReceiveRequest { wait, ..lost },
+            None => ReceiveRequest { max_messages, wait, visibility, attempt_id: self.new_attempt_id() },
+        };
+        self.gate.started(now);
+        self.open_by_size[request.max_messages] += 1;
+        Some(request)
+    }
+
+    /// How many messages another receive should ask for, or 0 if the open ones will meet the demand.
+    fn size_for(&self, demand: Demand) -> usize {
+        let fill = self.fill.get().unwrap_or(MAX_BATCH as f64);
+        let usable = self.usable_share.get().unwrap_or(1.0).max(1.0 / MAX_BATCH as f64);
+        let open = self.open_by_size.iter().enumerate();
+        let expected: f64 = open.map(|(size, count)| *count as f64 * fill.min(size as f64)).sum();
+        if expected * usable >= demand.wanted as f64 {
+            return 0;
+        }
+        let room = ((demand.most as f64 / usable).round() as usize).saturating_sub(self.asked_for());
+        // A FIFO group gives nothing more until this part of it is done, so a smaller part would be a smaller call.
+        let is_probe = demand.most == 1;
+        let least = if self.is_fifo && room > 0 && !is_probe { self.batch_size } else { 0 };
+        room.max(least).min(MAX_BATCH)
+    }
+
+    fn asked_for(&self) -> usize {
+        self.open_by_size.iter().enumerate().map(|(size, count)| size * count).sum()
+    }
+
+    fn has_memory_for(&self, more_messages: usize, free: Usage) -> bool {
+        let has_room_for_call = free.calls > 0 || self.gate.open_calls() == 0;
+        has_room_for_call && self.memory_for(self.asked_for() + more_messages) <= free.message_bytes
+    }
+
+    /// Whether memory is too short for one more full receive.
+    pub fn is_short_of_memory(&self, free: Usage) -> bool {
+        self.memory_for(MAX_BATCH) > free.message_bytes
+    }
+
+    fn memory_for(&self, messages: usize) -> usize {
+        memory_for_reply(messages * self.message_bytes, messages)
+    }
+
+    fn new_attempt_id(&mut self) -> Option<Arc<str>> {
+        self.is_fifo.then(|| format!("{:032x}", self.rng.u128(..)).into())
+    }
+
+    pub fn received(&mut self, request: &ReceiveRequest, messages: &[Message], took: Duration) {
+        self.gate.succeeded();
+        self.open_by_size[request.max_messages] -= 1;
+        self.has_answered = true;
+        let Some(largest) = messages.iter().map(Message::approximate_size).max() else {
+            self.useful_calls = self.useful_calls.div_ceil(2);
+            self.depth_shows_backlog = false;
+            return;
+        };
+        self.message_bytes = largest.max(self.message_bytes - self.message_bytes / 4);
+        let is_full = messages.len() >= request.max_messages;
+        // A full receive that asked for few shows only that the fill is at least that.
+        if !is_full || self.fill.get().is_none_or(|fill| messages.len() as f64 > fill) {
+            self.fill.add(messages.len() as f64);
+        }
+
+        let has_queued = |message: &Message| message.time_in_queue().is_none_or(|time| time > self.round_trip());
+        let shows_backlog = is_full || self.depth_shows_backlog || messages.iter().any(has_queued);
+        if shows_backlog && took <= LONGEST_ROUND_TRIP {
+            self.round_trip.add(took.as_secs_f64());
+        }
+        if shows_backlog && self.gate.open_calls() + 1 >= self.useful_calls / 2 {
+            self.useful_calls = (self.useful_calls + 1).min(MAX_OPEN_CALLS);
+        } else if !shows_backlog && messages.len() * 2 < request.max_messages {
+            // The messages had only just been sent, so fewer receives would have been fuller.
             self.useful_calls = (self.useful_calls - 1).max(1);
         }
     }
 
-    pub fn failed(&mut self, request: ReceiveRequest, asked: Instant, now: Instant) {
-        self.close(&request);
-        self.useful_calls = 1;
-        self.backoff.fail(asked, now);
+    /// Notes how many of a receive's messages could go in a call at once.
+    pub fn note_usable(&mut self, usable: usize, received: usize) {
+        self.usable_share.add(usable as f64 / received as f64);
+    }
+
+    pub fn note_depth(&mut self, visible: u64) {
+        self.depth_shows_backlog = visible >= SMALLEST_BACKLOG;
+    }
+
+    pub fn failed(
+        &mut self,
+        request: ReceiveRequest,
+        error: &QueueError,
+        has_quota: bool,
+        started: Instant,
+        now: Instant,
+    ) {
+        self.gate.failed(error, has_quota, started, now);
+        self.open_by_size[request.max_messages] -= 1;
+        if self.is_fifo && error.reason == Reason::QueueUnreachable {
+            self.lost = Some(request);
+        }
+    }
+
+    pub fn round_trip(&self) -> Duration {
+        self.round_trip.get().map_or(USUAL_ROUND_TRIP, Duration::from_secs_f64)
     }
 
     pub fn has_answered(&self) -> bool {
         self.has_answered
     }
 
-    pub fn open_calls(&self) -> usize {
-        self.open_calls
-    }
-
-    fn close(&mut self, request: &ReceiveRequest) {
-        self.open_calls -= 1;
-        self.asked_for -= request.max_messages;
+    pub fn gate(&self) -> &Gate {
+        &self.gate
     }
 }

@@ -1,0 +1,405 @@
+//! Finds how many calls at once the function can use, even if it never refuses and only queues.
+//!
+//! The limit is three times the concurrency that the measured throughput would need if no call
+//! queued. While the function keeps up, that triples the limit with each round. Once calls queue, it
+//! stays at three times the function's workers, which keeps them all busy.
+//!
+//! Slow calls may be queueing, or the function may just have become slower. A *probe* tells which:
+//! it halves the limit until calls are fast again. If throughput falls first, they were not queueing,
+//! and their time is the new baseline.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tracing::debug;
+
+use super::Ending;
+use super::round::{Length, Point, Round, Ticket};
+use super::timeouts::Timeouts;
+
+/// One worker serves this many within the timeout, if a call takes at most half of it.
+const OPENING_CALLS: usize = 2;
+
+/// While no call has ended, one more is allowed after half the timeout, or after this long.
+const LONGEST_OPENING_WAIT: Duration = Duration::from_mins(5);
+
+/// Calls may take this many times the baseline, and this much more.
+const TOLERATED_SLOWDOWN: f64 = 2.5;
+const TOLERATED_JITTER_SECONDS: f64 = 0.01;
+
+/// This many calls harm no function, unless they come near their timeout.
+const HARMLESS_CALLS: f64 = 16.0;
+
+/// The most that one round multiplies the limit by.
+const LARGEST_STEP: f64 = 4.0;
+
+/// The part of the timeout that the slowest call may take, should a step add only to the function's queue.
+const SAFE_PART_OF_TIMEOUT: f64 = 0.7;
+
+/// Load that is unlikely to add any throughput gets only this part of that.
+const CAUTION: f64 = 0.7;
+
+/// Even near the timeout the limit is this far above the workers, so that they stay busy and can be seen to grow.
+const LEAST_HEADROOM: f64 = 1.25;
+
+/// Call times within this factor of each other count as the same.
+const SAME_TIME: f64 = 1.25;
+
+/// Calls that take this many times the baseline may be queueing.
+const QUEUEING: f64 = 1.75;
+
+/// A probe goes on while halving the limit keeps this much of the throughput.
+const THROUGHPUT_HOLDS: f64 = 0.72;
+
+/// While calls seem to queue, a probe checks that after this many rounds, and sooner after a new baseline.
+const ROUNDS_TO_FIRST_PROBE: u32 = 3;
+const ROUNDS_BETWEEN_PROBES: u32 = 40;
+
+/// A limit that goes unused for this long is halved: the function may have shrunk since.
+const FADES_AFTER: Duration = Duration::from_mins(1);
+
+/// Calls a second. Lambda's provisioned mode adds about 17.
+const STATED_RAMP: f64 = 20.0;
+
+/// What the binding says of the function's capacity.
+#[derive(Clone, Copy, Debug)]
+pub struct Stated {
+    /// The most calls that this pod will ever open.
+    pub ceiling: usize,
+    /// Whether reaching the ceiling asks for more pods, which takes proof that the function keeps up.
+    pub may_add_pods: bool,
+    /// The calls that `limits.concurrency` or a raised `minimumPollers` vouches for.
+    pub ramp_to: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Probe {
+    /// The round before this one.
+    previous: Point,
+    limit_before: usize,
+    goal: Goal,
+}
+
+/// How far a probe goes, unless throughput falls first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Goal {
+    /// One step, which shows whether calls queue.
+    Check,
+    /// Until calls are nearly as fast as the baseline.
+    EndQueue,
+    /// All the way.
+    FindBaseline,
+}
+
+pub struct ConcurrencyLimit {
+    limit: usize,
+    stated: Stated,
+    /// The calls that `limits.concurrencyPerEndpoint` vouches for.
+    endpoint_calls: usize,
+    timeout: Duration,
+    round: Round,
+    /// A round in which calls are believed not to have queued.
+    baseline: Option<Point>,
+    latest: Option<Point>,
+    probe: Option<Probe>,
+    /// Rounds in a row in which calls seemed to queue.
+    slow_rounds: u32,
+    was_too_high: bool,
+    rounds_to_check: u32,
+    timeouts: Timeouts,
+    /// How far the ramp to the stated capacity has come. It ends at the first sign of strain.
+    ramp: Option<f64>,
+    ticked: Instant,
+    /// When half of the limit was last in use, and when any call last started.
+    used: Instant,
+    last_start: Instant,
+}
+
+impl ConcurrencyLimit {
+    pub fn new(stated: Stated, timeout: Duration, now: Instant) -> Self {
+        Self {
+            limit: OPENING_CALLS.min(stated.ceiling),
+            stated,
+            endpoint_calls: 0,
+            timeout,
+            round: Round::default(),
+            baseline: None,
+            latest: None,
+            probe: None,
+            slow_rounds: 0,
+            was_too_high: false,
+            rounds_to_check: 1,
+            timeouts: Timeouts::new(timeout),
+            ramp: Some(OPENING_CALLS as f64),
+            ticked: now,
+            used: now,
+            last_start: now,
+        }
+    }
+
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    /// The limit, unless it is the ceiling and the function is known to keep up with that.
+    pub fn bound(&self) -> Option<usize> {
+        let keeps_up = self.latest.is_some_and(|point| self.is_at_ceiling(point) && !self.is_slower(point, SAME_TIME));
+        if self.limit == self.stated.ceiling && (keeps_up || !self.stated.may_add_pods) {
+            return None;
+        }
+        Some(self.limit)
+    }
+
+    /// New endpoints of a stated size are used at once.
+    pub fn set_endpoint_calls(&mut self, calls: usize) {
+        if calls > self.endpoint_calls {
+            self.set_limit(self.limit.max(calls));
+        }
+        self.endpoint_calls = calls;
+    }
+
+    /// Lets time pass. `is_idle` says that slots are free for lack of messages, and for no other reason.
+    pub fn tick(&mut self, open_calls: usize, is_idle: bool, now: Instant) {
+        let elapsed = now - std::mem::replace(&mut self.ticked, now);
+        if let Some(reached) = self.ramp.as_mut().filter(|reached| open_calls as f64 >= **reached * 0.75) {
+            *reached = (*reached + STATED_RAMP * elapsed.as_secs_f64()).min(self.stated.ramp_to as f64);
+            self.limit = self.limit.max(*reached as usize).min(self.stated.ceiling);
+        }
+        let is_stuck = open_calls >= self.limit && now >= self.last_start + LONGEST_OPENING_WAIT.min(self.timeout / 2);
+        if is_stuck && self.baseline.is_none() && !self.timeouts.are_recent() {
+            self.last_start = now;
+            self.set_limit(self.limit + 1);
+        }
+        if !is_idle || open_calls * 2 > self.limit {
+            self.used = now;
+        } else if now >= self.used + FADES_AFTER {
+            self.used = now;
+            self.fade(open_calls);
+        }
+        self.learn(now);
+    }
+
+    fn fade(&mut self, open_calls: usize) {
+        let harmless =
+            self.baseline.map_or(0.0, |point| self.safe_step(point.longest_seconds)).min(HARMLESS_CALLS) as usize;
+        let least = harmless.max(OPENING_CALLS).max(self.endpoint_calls).max(open_calls * 2);
+        let limit = self.probe.take().map_or(self.limit, |probe| probe.limit_before);
+        self.set_limit((limit / 2).max(limit.min(least)));
+        if !self.timeouts.are_recent() {
+            self.ramp = Some(self.limit as f64);
+        }
+        self.round.restart(Length::Quick);
+    }
+
+    /// `open_calls` includes this one.
+    pub fn call_started(&mut self, open_calls: usize, now: Instant) -> Ticket {
+        self.last_start = now;
+        if open_calls * 2 > self.limit {
+            self.used = now;
+        }
+        self.round.admit(open_calls, self.limit, now)
+    }
+
+    pub fn call_ended(&mut self, ticket: Ticket, ending: Ending, other_calls: usize, started: Instant, now: Instant) {
+        match ending {
+            Ending::Answered => {
+                self.timeouts.answered(now - started);
+                self.win_back(ticket, now - started);
+            }
+            Ending::TimedOut => {
+                // Where calls queued, half of the limit is enough to keep the workers busy.
+                let queued = self.latest.is_some_and(|point| self.is_slower(point, QUEUEING));
+                let limit_before =
+                    self.probe.map_or(self.limit, |probe| probe.limit_before).div_ceil(if queued { 2 } else { 1 });
+                let is_first = self.timeouts.setback().is_none();
+                if self.timeouts.timed_out(limit_before, self.baseline.unwrap_or_default()) {
+                    // The call is not replaced, so the load falls for as long as calls time out.
+                    self.set_limit(self.limit.min(other_calls));
+                    if is_first && queued {
+                        self.set_limit(self.limit.min(limit_before));
+                    }
+                    (self.probe, self.ramp) = (None, None);
+                    return self.round.restart(Length::Quick);
+                }
+            }
+            Ending::Failed | Ending::Refused { .. } | Ending::RefusedForContent => {}
+        }
+        self.round.end(ticket, (ending == Ending::Answered).then(|| now - started), self.limit, now);
+        self.learn(now);
+    }
+
+    /// After timeouts, each call that is answered in its usual time brings back some of the limit, or all of it.
+    fn win_back(&mut self, ticket: Ticket, took: Duration) {
+        let Some(setback) = self.timeouts.setback() else { return };
+        if took.as_secs_f64() > setback.usual.seconds_at_most * SAME_TIME {
+            return;
+        }
+        let mut limit = setback.limit_before;
+        if setback.may_be_overload {
+            let safe = self.safe_step(setback.usual.longest_seconds.max(took.as_secs_f64())).min(LARGEST_STEP);
+            limit = limit.min((ticket.open_calls as f64 * safe) as usize);
+        }
+        if limit > self.limit {
+            self.set_limit(limit);
+            self.probe = None;
+            self.round.restart(Length::Quick);
+        }
+        if self.limit >= setback.limit_before {
+            self.timeouts.end_setback();
+        }
+    }
+
+    /// How many times the load could grow before a call that now takes this long might time out.
+    fn safe_step(&self, seconds: f64) -> f64 {
+        SAFE_PART_OF_TIMEOUT * self.timeout.as_secs_f64() / seconds
+    }
+
+    fn learn(&mut self, now: Instant) {
+        let Some(point) = self.round.result(now) else { return };
+        self.timeouts.round_passed();
+        self.latest = Some(point);
+        match self.probe.take() {
+            Some(probe) => self.continue_probe(probe, point),
+            None => self.adjust(point),
+        }
+        let (calls, concurrency, seconds, is_probing) =
+            (point.calls, point.concurrency, point.seconds, self.probe.is_some());
+        debug!(calls, concurrency, seconds, limit = self.limit, is_probing, "measured a round of calls");
+    }
+
+    fn adjust(&mut self, point: Point) {
+        self.improve_baseline(point);
+        // A call that has the function to itself cannot be queueing behind ours.
+        if point.most_open == 1 && self.limit == 1 {
+            self.baseline = Some(point);
+        }
+        let target = self.target(point);
+        let is_near_timeout = point.longest_seconds > self.timeout.as_secs_f64() / 2.0;
+        let is_blocking_pods = self.stated.may_add_pods && self.is_at_ceiling(point);
+        let is_slow = self.is_slower(point, if is_blocking_pods { SAME_TIME } else { QUEUEING });
+        if !is_slow || !(point.is_reliable() || is_near_timeout) {
+            self.slow_rounds = 0;
+            self.was_too_high = false;
+            self.set_limit(self.limit.max(target as usize));
+            let can_grow = target >= point.concurrency * 1.5 && self.limit < self.stated.ceiling;
+            return self.round.restart(if can_grow { Length::Quick } else { Length::Full });
+        }
+
+        self.slow_rounds += 1;
+        self.ramp = None;
+        let is_too_high = target < point.concurrency * 0.75;
+        let is_blocking_growth = point.most_open >= self.limit && self.limit < self.stated.ceiling;
+        let is_check_due = self.slow_rounds >= self.rounds_to_check && (is_blocking_growth || is_blocking_pods);
+        // One slow round may be a passing spell, which is cheaper to wait out.
+        let has_lasted = std::mem::replace(&mut self.was_too_high, is_too_high) || is_near_timeout;
+        if (is_too_high && has_lasted) || (is_check_due && !is_too_high) {
+            // A baseline with all of today's throughput may itself have been measured behind a queue.
+            let is_doubtful =
+                self.baseline.is_some_and(|baseline| baseline.throughput() > point.throughput() * THROUGHPUT_HOLDS);
+            let goal = match is_too_high {
+                true => Goal::EndQueue,
+                false if is_doubtful && self.slow_rounds >= ROUNDS_BETWEEN_PROBES => Goal::FindBaseline,
+                false => Goal::Check,
+            };
+            return self.probe_below(Probe { previous: point, limit_before: self.limit, goal });
+        }
+        if !is_too_high {
+            self.set_limit(target as usize);
+        }
+        self.round.restart(Length::Full);
+    }
+
+    fn improve_baseline(&mut self, point: Point) {
+        let is_slow = self.is_slower(point, QUEUEING);
+        let baseline = self.baseline.get_or_insert(point);
+        // Of many small rounds, some are fast by luck.
+        if !point.is_reliable() && point.calls <= baseline.calls {
+            return;
+        }
+        if point.seconds_at_most < baseline.seconds_at_most {
+            // Queueing only ever adds time, so a round that is faster is nearer the truth.
+            baseline.seconds_at_most = point.seconds_at_most;
+            if point.seconds < baseline.seconds {
+                *baseline = point;
+                self.rounds_to_check = self.rounds_to_check.min(ROUNDS_TO_FIRST_PROBE);
+            }
+        } else if !is_slow && point.most_open <= baseline.most_open {
+            // Or else the luckiest round of all would stand for ever.
+            let raised = baseline.seconds_at_most.midpoint(point.seconds_at_most).min(baseline.seconds * QUEUEING);
+            baseline.seconds_at_most = baseline.seconds_at_most.max(raised);
+        }
+    }
+
+    fn probe_below(&mut self, probe: Probe) {
+        self.probe = Some(probe);
+        self.set_limit((probe.previous.concurrency / 2.0).round() as usize);
+        self.round.restart(Length::Probe);
+    }
+
+    fn continue_probe(&mut self, probe: Probe, point: Point) {
+        let kept = point.throughput() / probe.previous.throughput();
+        self.improve_baseline(point);
+        let still_queues = self.is_slower(Point { seconds: point.last_seconds.min(point.seconds), ..point }, QUEUEING);
+        // Less load cannot make calls slower, so then the function has changed, and nothing can be concluded.
+        if point.seconds > probe.previous.seconds * QUEUEING && self.limit > 1 {
+            self.was_too_high = true;
+            return self.round.restart(Length::Full);
+        }
+        if kept < THROUGHPUT_HOLDS || self.limit == 1 {
+            self.baseline = Some(point);
+        } else if probe.goal == Goal::FindBaseline || (probe.goal == Goal::EndQueue && still_queues) {
+            return self.probe_below(Probe { previous: point, ..probe });
+        } else if let Some(baseline) = self.baseline.as_mut().filter(|_| probe.goal == Goal::Check) {
+            // Calls did queue, so the limit was about right, even if the baseline was too low.
+            baseline.seconds_at_most = baseline.seconds_at_most.max(point.seconds / QUEUEING);
+        }
+        (self.slow_rounds, self.was_too_high, self.rounds_to_check) = (0, false, ROUNDS_BETWEEN_PROBES);
+        let target = self.target(point).max(self.target(probe.previous)) as usize;
+        // Less load cannot give much more throughput, so then the function itself has become faster.
+        let has_sped_up = kept > SAME_TIME;
+        self.set_limit(if has_sped_up { target.max(probe.limit_before) } else { target });
+        self.round.restart(Length::Quick);
+    }
+
+    /// The limit that a round calls for.
+    fn target(&self, point: Point) -> f64 {
+        let baseline = self.baseline.unwrap_or(point);
+        let tolerated_seconds = TOLERATED_SLOWDOWN * baseline.seconds_at_most + TOLERATED_JITTER_SECONDS;
+        let wanted = (point.throughput() * tolerated_seconds).min(point.most_open as f64 * LARGEST_STEP);
+
+        // The fewer the calls, the likelier that a longer one is still to come.
+        let longest_seconds = point.longest_seconds * (1.0 + 4.0 / point.calls as f64);
+        let mut safe = point.most_open as f64 * self.safe_step(longest_seconds);
+        let harmless = HARMLESS_CALLS.min(safe * CAUTION);
+        if point.seconds > baseline.seconds * QUEUEING {
+            safe *= CAUTION;
+        }
+
+        let workers = point.throughput() * baseline.seconds.min(point.seconds);
+        let none_queued = point.longest_seconds < SAME_TIME * point.shortest_seconds.min(baseline.seconds);
+        // Twice as many calls as workers make each wait for about one other, whatever the slowest takes.
+        let spare_seconds = SAFE_PART_OF_TIMEOUT * self.timeout.as_secs_f64() - point.longest_seconds;
+        let headroom = (1.0 + spare_seconds / (2.0 * point.seconds_at_most)).clamp(LEAST_HEADROOM, 2.0);
+        // A function whose calls take over half the timeout cannot be tested with one more and no risk.
+        let is_too_risky = self.timeouts.are_recent() && point.longest_seconds > self.timeout.as_secs_f64() / 2.0;
+        let least = match (is_too_risky, none_queued) {
+            (true, _) => (workers * LEAST_HEADROOM).floor(),
+            (false, true) => 2.0 * point.most_open as f64,
+            (false, false) => (workers * headroom).ceil(),
+        };
+        wanted.max(harmless).min(safe.max(least))
+    }
+
+    fn is_slower(&self, point: Point, factor: f64) -> bool {
+        self.baseline
+            .is_some_and(|baseline| point.seconds > factor * baseline.seconds_at_most + TOLERATED_JITTER_SECONDS / 2.0)
+    }
+
+    fn is_at_ceiling(&self, point: Point) -> bool {
+        point.most_open * 10 >= self.stated.ceiling * 9
+    }
+
+    fn set_limit(&mut self, limit: usize) {
+        self.limit = limit.clamp(1, self.stated.ceiling);
+    }
+}

@@ -1,0 +1,88 @@
+//! What the dispatcher shows of itself, to the pipeline, in status and in gauges. Nothing here changes what it does.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Dispatcher;
+use super::health::Condition;
+use crate::api::Problem;
+use crate::api::report::LimitedBy;
+use crate::scaling::{BACKLOG_SECONDS, Terms};
+
+impl Dispatcher {
+    pub fn open_calls(&self) -> usize {
+        self.calls.len()
+    }
+
+    /// How many messages could go in a call now.
+    pub fn ready(&self) -> usize {
+        self.batcher.ready()
+    }
+
+    /// Whether the messages that are ready would keep the slots busy for this long.
+    pub fn has_work_for(&self, time: Duration, now: Instant) -> bool {
+        self.ready() as f64 > self.traffic.drain_rate(now) * time.as_secs_f64()
+    }
+
+    /// Absent until a call has ended.
+    pub fn call_time(&self) -> Option<Duration> {
+        self.traffic.call_time()
+    }
+
+    pub fn events_per_second(&self, now: Instant) -> f64 {
+        self.traffic.events_per_second(now)
+    }
+
+    pub fn terms(&self) -> Option<Terms> {
+        self.traffic.terms(self.settings.batch_size)
+    }
+
+    /// How many calls the function is believed to take.
+    pub fn concurrency_limit(&self) -> usize {
+        self.limiter.concurrency_limit()
+    }
+
+    /// Whether every slot is in use, and more pollers would give more.
+    pub fn is_short_of_pollers(&self) -> bool {
+        let (slots, bound) = self.limiter.slots();
+        bound == LimitedBy::Pollers && self.open_calls() >= slots
+    }
+
+    /// Whether the function refuses everything, so that a low rate says nothing of demand.
+    pub fn is_refusing(&self) -> bool {
+        self.health.condition() == Condition::Refusing
+    }
+
+    pub fn limited_by(&self, now: Instant) -> Option<LimitedBy> {
+        let (slots, bound) = self.limiter.slots();
+        if self.health.condition() != Condition::Healthy {
+            Some(LimitedBy::Target)
+        } else if self.open_calls() >= slots {
+            Some(bound)
+        } else {
+            // Pollers that have just been added are no longer the limit.
+            self.limiter.pressure(Duration::ZERO, now).filter(|cause| *cause != LimitedBy::Pollers || bound == *cause)
+        }
+    }
+
+    /// Why the target cannot be set up.
+    pub fn setup_problem(&self) -> Option<&Problem> {
+        self.target.problem()
+    }
+
+    pub fn call_problem(&self) -> Option<&Problem> {
+        self.health.problem()
+    }
+
+    pub fn set_gauges(&self, backlog: u64) {
+        let (metrics, batch_size) = (&self.metrics, self.settings.batch_size);
+        metrics.eps_per_poller.set(self.terms().map(Terms::eps_per_poller));
+        metrics.open_calls.set(self.open_calls() as f64);
+        metrics.slots.set(self.limiter.slots().0 as f64);
+        let waiting_calls = self.retries.len() + self.ready().div_ceil(batch_size);
+        metrics.wanted_calls.set((self.open_calls() + waiting_calls) as f64);
+        let call_seconds = self.call_time().map_or(1.0, |time| time.as_secs_f64());
+        metrics.backlog_calls.set(backlog as f64 / batch_size as f64 * (call_seconds / BACKLOG_SECONDS).min(1.0));
+    }
+}

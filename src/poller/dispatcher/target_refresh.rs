@@ -1,0 +1,44 @@
+//! Has the target read its files before the first call, and every few seconds after that.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::api::Problem;
+use crate::poller::problem::CurrentProblem;
+
+const EVERY: Duration = Duration::from_secs(5);
+
+pub struct TargetRefresh {
+    /// Absent while a refresh is under way.
+    next: Option<Instant>,
+    is_ready: bool,
+    problem: CurrentProblem,
+}
+
+impl TargetRefresh {
+    pub fn new(now: Instant) -> Self {
+        Self { next: Some(now), is_ready: false, problem: CurrentProblem::default() }
+    }
+
+    pub fn take_if_due(&mut self, now: Instant) -> bool {
+        self.next.take_if(|next| *next <= now).is_some()
+    }
+
+    pub fn done(&mut self, result: Result<(), Problem>, now: Instant) {
+        (self.next, self.is_ready) = (Some(now + EVERY), result.is_ok());
+        self.problem.set_or_clear(result.err());
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.is_ready
+    }
+
+    pub fn problem(&self) -> Option<&Problem> {
+        self.problem.get()
+    }
+
+    pub fn wakeup(&self) -> Option<Instant> {
+        self.next
+    }
+}

@@ -1,0 +1,134 @@
+//! The memory that the pollers of one process share.
+//!
+//! | Part of the limit | Used for |
+//! |---|---|
+//! | A quarter | Messages: those that are held, and replies from SQS that are being read |
+//! | A half | Open calls, to SQS and to functions |
+//! | The rest | The program, functions' replies, and what the allocator has not yet returned |
+//!
+//! A reply's length is reserved before its body is read, so the bound holds for what really arrives.
+//! A binding that uses nothing may always take one reply and make one call, so that none can be starved.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+/// What an open HTTP call takes in buffers, tasks and timers. `scripts/bench scaling` checks it.
+const CALL_BYTES: usize = 48 << 10;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Usage {
+    pub message_bytes: usize,
+    pub calls: usize,
+}
+
+#[derive(Clone)]
+pub struct MemoryBudget(Arc<Shared>);
+
+struct Shared {
+    most: Usage,
+    books: Mutex<Books>,
+    freed: Notify,
+}
+
+#[derive(Default)]
+struct Books {
+    total: Usage,
+    /// What each account has recorded, and what it has reserved.
+    accounts: Vec<(Usage, usize)>,
+    waiting_replies: usize,
+}
+
+impl MemoryBudget {
+    pub fn new(limit_bytes: usize) -> Self {
+        let most = Usage { message_bytes: limit_bytes / 4, calls: limit_bytes / 2 / CALL_BYTES };
+        Self(Arc::new(Shared { most, books: Mutex::default(), freed: Notify::new() }))
+    }
+
+    pub(super) fn open_account(&self) -> Account {
+        let accounts = &mut self.0.books.lock().accounts;
+        accounts.push(Default::default());
+        Account { shared: self.0.clone(), index: accounts.len() - 1 }
+    }
+}
+
+/// One poller's part of the budget.
+pub struct Account {
+    shared: Arc<Shared>,
+    index: usize,
+}
+
+impl Account {
+    /// Records what the poller uses now, and gives what is left for all pollers together.
+    pub fn record(&self, usage: Usage) -> Usage {
+        let books = &mut *self.shared.books.lock();
+        let before = std::mem::replace(&mut books.accounts[self.index].0, usage);
+        books.total.message_bytes = books.total.message_bytes + usage.message_bytes - before.message_bytes;
+        books.total.calls = books.total.calls + usage.calls - before.calls;
+        let calls = self.shared.most.calls.saturating_sub(books.total.calls);
+        if books.waiting_replies == 0 {
+            return Usage {
+                message_bytes: self.shared.most.message_bytes.saturating_sub(books.total.message_bytes),
+                calls,
+            };
+        }
+        if usage.message_bytes < before.message_bytes {
+            self.shared.freed.notify_waiters();
+        }
+        // Whatever is freed goes to the replies that wait for it.
+        Usage { message_bytes: 0, calls }
+    }
+
+    /// Waits until there is room for this many bytes.
+    pub async fn reserve(self: &Arc<Self>, bytes: usize) -> Reservation {
+        loop {
+            let freed = self.shared.freed.notified();
+            let _waiting = {
+                let books = &mut *self.shared.books.lock();
+                let (recorded, reserved) = &mut books.accounts[self.index];
+                let uses_nothing = recorded.message_bytes == 0 && *reserved == 0;
+                if uses_nothing || books.total.message_bytes + bytes <= self.shared.most.message_bytes {
+                    *reserved += bytes;
+                    books.total.message_bytes += bytes;
+                    return Reservation { account: self.clone(), bytes };
+                }
+                books.waiting_replies += 1;
+                Waiting(&self.shared)
+            };
+            freed.await;
+        }
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        self.record(Usage::default());
+    }
+}
+
+struct Waiting<'a>(&'a Shared);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.books.lock().waiting_replies -= 1;
+    }
+}
+
+/// Room for one reply. It is kept until the reply's messages are recorded as held.
+pub struct Reservation {
+    account: Arc<Account>,
+    bytes: usize,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        let Account { shared, index } = &*self.account;
+        let books = &mut *shared.books.lock();
+        books.accounts[*index].1 -= self.bytes;
+        books.total.message_bytes -= self.bytes;
+        if books.waiting_replies > 0 {
+            shared.freed.notify_waiters();
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! What is wrong with one part of the poller, for status. Its start and its end are each logged once.
+
+use tracing::{info, warn};
+
+use crate::api::Problem;
+
+#[derive(Default)]
+pub struct CurrentProblem(Option<Problem>);
+
+impl CurrentProblem {
+    pub fn set(&mut self, problem: Problem) {
+        if self.0.as_ref().is_some_and(|known| known.reason != problem.reason) {
+            self.0 = None;
+        }
+        self.update(problem);
+    }
+
+    /// Like `set`, but a change of reason is not logged, for parts whose reason can change with every call.
+    pub fn update(&mut self, problem: Problem) {
+        if self.0.is_none() {
+            warn!(reason = %problem.reason, "{problem}");
+        }
+        self.0 = Some(problem);
+    }
+
+    pub fn clear(&mut self) {
+        if let Some(problem) = self.0.take() {
+            info!(reason = %problem.reason, "recovered");
+        }
+    }
+
+    pub fn set_or_clear(&mut self, problem: Option<Problem>) {
+        match problem {
+            Some(problem) => self.set(problem),
+            None => self.clear(),
+        }
+    }
+
+    pub fn get(&self) -> Option<&Problem> {
+        self.0.as_ref()
+    }
+}
