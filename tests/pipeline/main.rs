@@ -4,6 +4,7 @@
 mod adaptive;
 mod batching;
 mod dead_letters;
+mod efficiency;
 mod emulator;
 mod fifo;
 mod flow;
