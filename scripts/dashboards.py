@@ -13,6 +13,8 @@ from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 Panels = list[stat.Panel | table.Panel | timeseries.Panel]
 
 SOURCE = kinds.DataSourceRef(type_val="prometheus", uid="${datasource}")
+REFUSED = 'reason=~"TargetRefusing|TargetUnreachable"'
+FAILED = REFUSED.replace("=~", "!~")
 EACH = "by (namespace, binding)"
 NAME = "{{namespace}}/{{binding}}"
 
@@ -83,7 +85,7 @@ def bindings_table() -> table.Panel:
         "Backlog": most("approximate_number_of_messages_visible", EACH),
         "Oldest": most("approximate_age_of_oldest_message_seconds", EACH),
         "Processed/s": rate("number_of_messages_deleted_total", EACH, 'reason="processed"'),
-        "Failed/s": rate("failed_invoke_events_total", EACH),
+        "Failed/s": rate("failed_invoke_events_total", EACH, FAILED),
         "Pollers": total("provisioned_pollers", EACH),
         "Dead letters": most("dead_letters_waiting", EACH),
     }
@@ -115,7 +117,7 @@ def fleet() -> dashboard.Dashboard:
         figure("Controllers missing", "short", "1 - clamp_max(sum(sqs_bridge_controller_leader) or vector(0), 1)", 1),
         bindings_table(),
         top("Processed", "mps", rate("number_of_messages_deleted_total", EACH, processed)),
-        top("Failed", "mps", rate("failed_invoke_events_total", EACH)),
+        top("Failed", "mps", rate("failed_invoke_events_total", EACH, FAILED)),
         top("Backlog", "short", most("approximate_number_of_messages_visible", EACH)),
         top("Oldest message", "s", most("approximate_age_of_oldest_message_seconds", EACH)),
         graph(
@@ -127,6 +129,9 @@ def fleet() -> dashboard.Dashboard:
 
 
 def binding() -> dashboard.Dashboard:
+    def by_reason(selector: str) -> dict[str, str]:
+        return {"{{reason}}": rate("failed_invoke_events_total", "by (reason)", selector)}
+
     depth, oldest = "approximate_number_of_messages", most("approximate_age_of_oldest_message_seconds")
     state = figure(
         "Status", "none", f"1 - {most('binding_ready', 'by (reason)')} * (1 - scalar({most('binding_degraded')}))", 1
@@ -160,12 +165,8 @@ def binding() -> dashboard.Dashboard:
         graph("Flow", "mps", "From received to deleted.", flow),
         graph("Backlog", "short", "By SQS's estimate, which can lag by a minute.", backlog),
         graph("Oldest message", "s", "A lower bound.", {"age": oldest}),
-        graph(
-            "Failures",
-            "mps",
-            "Refusals spend no tries.",
-            {"{{reason}}": rate("failed_invoke_events_total", "by (reason)")},
-        ),
+        graph("Failures", "mps", "Each spends one of a message's tries.", by_reason(FAILED)),
+        graph("Refusals", "mps", "They spend no tries, and are normal for a busy function.", by_reason(REFUSED)),
         graph("Call duration", "s", "Refusals aside.", quantiles("call_duration_seconds")),
         graph("End to end", "s", "From send to delete.", quantiles("end_to_end_seconds")),
         graph("Pollers", "short", "One is ten calls at once.", pollers),
