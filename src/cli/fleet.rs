@@ -27,6 +27,8 @@ pub struct Fleet {
 impl Fleet {
     /// All pollers together stay within `memory_limit` bytes.
     pub fn new(memory_limit: usize) -> anyhow::Result<Self> {
+        #[cfg(unix)]
+        raise_open_file_limit();
         Ok(Self { metrics: Metrics::new()?, memory: MemoryBudget::new(memory_limit), pollers: Vec::new() })
     }
 
@@ -77,5 +79,15 @@ impl Fleet {
             finished?;
         }
         Ok(())
+    }
+}
+
+/// Every open call is a socket, and the usual soft limit of 1,024 would be met long before any limit of ours.
+#[cfg(unix)]
+fn raise_open_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        tracing::debug!(%error, "the limit on open files stays as it is");
     }
 }

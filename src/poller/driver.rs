@@ -81,7 +81,8 @@ impl<Q: Queue, T: Target> Remote<Q, T> {
     async fn perform(&self, action: Action) -> (Completion, Option<Reservation>) {
         let mut reservation = None;
         let completion = match action {
-            Action::Sqs(action) => Completion::Sqs(self.call_sqs(action, &mut reservation).await),
+            // Boxed, or every open call to the function would carry room for it.
+            Action::Sqs(action) => Completion::Sqs(Box::pin(self.call_sqs(action, &mut reservation)).await),
             Action::RefreshTarget => {
                 let stuck = || Problem::new(Reason::SecretUnusable, "reading the mounted files hangs; check the node");
                 let result = timeout(CALL_DEADLINE, Box::pin(self.target.refresh())).await;

@@ -3,7 +3,7 @@
 //! | Part of the limit | Used for |
 //! |---|---|
 //! | A quarter | Messages: those that are held, and replies from SQS that are being read |
-//! | A half | Open calls, to SQS and to functions |
+//! | A half, or what the program leaves of it | Open calls, to SQS and to functions |
 //! | The rest | The program, functions' replies, and what the allocator has not yet returned |
 //!
 //! A reply's length is reserved before its body is read, so the bound holds for what really arrives.
@@ -16,6 +16,12 @@ use tokio::sync::Notify;
 
 /// What an open HTTP call takes in buffers, tasks and timers. `scripts/bench scaling` checks it.
 const CALL_BYTES: usize = 48 << 10;
+
+/// What the program needs for itself, with room for what the allocator keeps.
+const PROGRAM_BYTES: usize = 36 << 20;
+
+/// Even the smallest limit has room for this many.
+const FEWEST_CALLS: usize = 32;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Usage {
@@ -42,7 +48,8 @@ struct Books {
 
 impl MemoryBudget {
     pub fn new(limit_bytes: usize) -> Self {
-        let most = Usage { message_bytes: limit_bytes / 4, calls: limit_bytes / 2 / CALL_BYTES };
+        let for_calls = (limit_bytes / 2).min((limit_bytes / 4 * 3).saturating_sub(PROGRAM_BYTES));
+        let most = Usage { message_bytes: limit_bytes / 4, calls: (for_calls / CALL_BYTES).max(FEWEST_CALLS) };
         Self(Arc::new(Shared { most, books: Mutex::default(), freed: Notify::new() }))
     }
 

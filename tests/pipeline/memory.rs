@@ -40,7 +40,7 @@ async fn open_calls_count_against_the_limit() {
     world.send(0..20_000);
     let pod = world.start(json!({"batchSize": 1, "limits": {"concurrencyPerEndpoint": 2000}}));
     sleep(seconds(12)).await;
-    assert!((500..1000).contains(&world.function.most_open()), "{}", world.function.most_open());
+    assert!((200..=256).contains(&world.function.most_open()), "{}", world.function.most_open());
     assert_eq!(pod.report().limited_by, Some(LimitedBy::Memory));
 }
 

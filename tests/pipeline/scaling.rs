@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::function::{Workers, busy, done, refusal};
 use crate::network::Fault;
-use crate::world::{FIFO, Pod, STANDARD, World, millis, seconds, within};
+use crate::world::{FIFO, Pod, QueueSettings, STANDARD, World, millis, seconds, within};
 
 /// Sends 3 KB messages at a steady rate.
 async fn load(world: &World, per_second: usize, duration: Duration) {
@@ -136,25 +136,26 @@ async fn pods_are_added_up_to_the_maximum_and_removed_again() {
 
 #[tokio::test(start_paused = true)]
 async fn ten_thousand_pollers_settle_at_their_maximum_and_never_pass_it() {
-    let world = World::new(&STANDARD);
-    world.function.takes(seconds(60));
-    let scaling = json!({"minimumPollers": 200, "maximumPollers": 10_000, "pollersPerPod": 250});
+    let mut world = World::new(&QueueSettings { visibility: 900, ..STANDARD });
+    world.memory_limit = 4 << 30;
+    world.function.takes(seconds(15));
+    let scaling = json!({"minimumPollers": 200, "maximumPollers": 10_000, "pollersPerPod": 2500});
     let mut deployment =
-        Deployment::new(&world, json!({"batchSize": 1, "scaling": scaling, "target": {"timeout": "15m"}}));
-    let mut rounds_at_the_top = 0;
-    for _ in 0..40 {
-        world.send(world.queue.counts()[0]..110_000);
-        let (pods, pollers) = deployment.run(seconds(30)).await;
-        assert!(pods <= 40 && pollers <= 10_000 && world.function.most_open() <= 100_000);
-        if rounds_at_the_top > 0 || world.function.open() >= 99_000 {
-            assert!((pods, pollers) == (40, 10_000) && world.function.open() >= 90_000, "it did not settle");
-            rounds_at_the_top += 1;
+        Deployment::new(&world, json!({"batchSize": 1, "scaling": scaling, "target": {"timeout": "5m"}}));
+    let mut checks_at_the_top = 0;
+    for _ in 0..100 {
+        world.send(world.queue.counts()[0]..60_000);
+        let (pods, pollers) = deployment.run(seconds(3)).await;
+        assert!(pods <= 4 && pollers <= 10_000 && world.function.most_open() <= 100_000);
+        if checks_at_the_top > 0 || world.function.open() >= 99_000 {
+            assert!((pods, pollers) == (4, 10_000) && world.function.open() >= 90_000, "it did not settle");
+            checks_at_the_top += 1;
         }
-        if rounds_at_the_top == 4 {
+        if checks_at_the_top == 10 {
             return;
         }
     }
-    panic!("only {} calls are open after 20 minutes", world.function.open());
+    panic!("only {} calls are open after five minutes", world.function.open());
 }
 
 #[tokio::test(start_paused = true)]

@@ -7,6 +7,7 @@ mod limiter;
 mod retries;
 mod status;
 mod target_refresh;
+mod timing;
 mod traffic;
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ pub use self::limiter::Ceilings;
 use self::limiter::{Ending, Limiter, Permit};
 use self::retries::{History, Retries};
 use self::target_refresh::TargetRefresh;
+use self::timing::Linger;
 use self::traffic::Traffic;
 use super::in_flight::{GroupId, InFlight, Key, State};
 use super::protocol::{Action, CallId, Demand};
@@ -31,26 +33,6 @@ use crate::api::{Problem, Reason, Settings};
 use crate::scaling::Share;
 use crate::target::{Outcome, Refusal};
 use crate::telemetry::BindingMetrics;
-
-/// Messages are asked for this many round trips before they are needed, as some receives are slow or short.
-const ROUND_TRIPS_AHEAD: u32 = 3;
-
-/// And this much earlier again, for the poller's own delays.
-const SCHEDULING_MARGIN: Duration = Duration::from_millis(10);
-
-/// Nothing is received ahead if waiting for it would idle a slot for less than this part of its time.
-const TOLERATED_IDLENESS: f64 = 0.02;
-
-/// While more messages keep coming, a batch that is not full waits up to this part of a call's time
-/// when slots are scarce, and this part when they are not.
-const LINGER_WHEN_BUSY: f64 = 0.5;
-const LINGER_WHEN_IDLE: f64 = 0.01;
-
-/// It stops waiting once nothing has come for a few round trips, and for this part of that time.
-const SILENT_PART_OF_LINGER: f64 = 0.05;
-
-/// Timers cannot keep a shorter wait.
-const SHORTEST_LINGER: Duration = Duration::from_millis(1);
 
 /// A larger `Retry-After` is more likely a mistake than a plan.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(1);
@@ -151,10 +133,7 @@ impl Dispatcher {
         };
         let most_per_second = self.settings.capacity.limits.messages_per_second.unwrap_or(usize::MAX);
 
-        let lead = round_trip * ROUND_TRIPS_AHEAD + SCHEDULING_MARGIN;
-        let batches_ahead = self.traffic.needed_rate(now) * lead.as_secs_f64() / batch_size as f64;
-        let ahead = if batches_ahead < TOLERATED_IDLENESS { 0 } else { batches_ahead.ceil() as usize * batch_size };
-
+        let ahead = timing::messages_ahead(self.traffic.needed_rate(now), batch_size, round_trip);
         let wanted = (for_free_slots.min(most_per_second) + ahead).saturating_sub(self.batcher.ready());
         Some(Demand { wanted, most: wanted + self.traffic.drain_rate(now) as usize })
     }
@@ -216,23 +195,14 @@ impl Dispatcher {
         if self.batcher.has_full_batch() || supply.has_stopped || self.is_out_of_order(now) {
             return true;
         }
-        let mut send_at = oldest + self.settings.batching_window;
-
-        // A call takes a slot however few messages it has, and SQS often gives them out a few at a time.
-        let part = if self.are_slots_scarce(now) { LINGER_WHEN_BUSY } else { LINGER_WHEN_IDLE };
-        let mut longest = self.call_time().unwrap_or_default().mul_f64(part);
-        // Under a rate limit it is calls that are scarce, however short they are.
-        if self.limiter.has_refused_lately(now) {
-            longest = longest.max(supply.round_trip * ROUND_TRIPS_AHEAD);
-        }
-        if longest >= SHORTEST_LINGER {
-            // While there was no slot for them, more messages may not have been asked for.
-            let had_slot = self.limiter.last_held_back().unwrap_or(oldest);
-            let silence =
-                (supply.round_trip * ROUND_TRIPS_AHEAD + SCHEDULING_MARGIN).max(longest.mul_f64(SILENT_PART_OF_LINGER));
-            let none_is_coming = newest.max(had_slot) + silence;
-            send_at = send_at.max(none_is_coming.min(oldest.max(had_slot) + longest));
-        }
+        let linger = Linger {
+            call_time: self.call_time().unwrap_or_default(),
+            round_trip: supply.round_trip,
+            are_slots_scarce: self.are_slots_scarce(now),
+            are_calls_scarce: self.limiter.has_refused_lately(now),
+            last_held_back: self.limiter.last_held_back(),
+        };
+        let send_at = linger.ends(oldest, newest).max(oldest + self.settings.batching_window);
         self.send_at = Some(send_at);
         now >= send_at
     }

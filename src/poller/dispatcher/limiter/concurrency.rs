@@ -1,8 +1,8 @@
 //! Finds how many calls at once the function can use, even if it never refuses and only queues.
 //!
-//! The limit is three times the concurrency that the measured throughput would need if no call
-//! queued. While the function keeps up, that triples the limit with each round. Once calls queue, it
-//! stays at three times the function's workers, which keeps them all busy.
+//! The limit is 2.5 times the concurrency that the measured throughput would need if no call queued.
+//! While the function keeps up, that multiplies the limit by 2.5 with each round. Once calls queue, it
+//! stays at 2.5 times the function's workers, which keeps them all busy.
 //!
 //! Slow calls may be queueing, or the function may just have become slower. A *probe* tells which:
 //! it halves the limit until calls are fast again. If throughput falls first, they were not queueing,
@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use tracing::debug;
 
 use super::Ending;
+use super::baseline::{Baseline, HARMLESS_CALLS, LARGEST_STEP, QUEUEING, SAME_TIME, safe_step};
 use super::round::{Length, Point, Round, Ticket};
 use super::timeouts::Timeouts;
 
@@ -22,31 +23,6 @@ const OPENING_CALLS: usize = 2;
 
 /// While no call has ended, one more is allowed after half the timeout, or after this long.
 const LONGEST_OPENING_WAIT: Duration = Duration::from_mins(5);
-
-/// Calls may take this many times the baseline, and this much more.
-const TOLERATED_SLOWDOWN: f64 = 2.5;
-const TOLERATED_JITTER_SECONDS: f64 = 0.01;
-
-/// This many calls harm no function, unless they come near their timeout.
-const HARMLESS_CALLS: f64 = 16.0;
-
-/// The most that one round multiplies the limit by.
-const LARGEST_STEP: f64 = 4.0;
-
-/// The part of the timeout that the slowest call may take, should a step add only to the function's queue.
-const SAFE_PART_OF_TIMEOUT: f64 = 0.7;
-
-/// Load that is unlikely to add any throughput gets only this part of that.
-const CAUTION: f64 = 0.7;
-
-/// Even near the timeout the limit is this far above the workers, so that they stay busy and can be seen to grow.
-const LEAST_HEADROOM: f64 = 1.25;
-
-/// Call times within this factor of each other count as the same.
-const SAME_TIME: f64 = 1.25;
-
-/// Calls that take this many times the baseline may be queueing.
-const QUEUEING: f64 = 1.75;
 
 /// A probe goes on while halving the limit keeps this much of the throughput.
 const THROUGHPUT_HOLDS: f64 = 0.72;
@@ -98,13 +74,14 @@ pub struct ConcurrencyLimit {
     endpoint_calls: usize,
     timeout: Duration,
     round: Round,
-    /// A round in which calls are believed not to have queued.
-    baseline: Option<Point>,
+    baseline: Option<Baseline>,
     latest: Option<Point>,
     probe: Option<Probe>,
     /// Rounds in a row in which calls seemed to queue.
     slow_rounds: u32,
+    /// Whether the last round called for a much lower limit.
     was_too_high: bool,
+    /// How many slow rounds bring a probe.
     rounds_to_check: u32,
     timeouts: Timeouts,
     /// How far the ramp to the stated capacity has come. It ends at the first sign of strain.
@@ -180,8 +157,10 @@ impl ConcurrencyLimit {
     }
 
     fn fade(&mut self, open_calls: usize) {
-        let harmless =
-            self.baseline.map_or(0.0, |point| self.safe_step(point.longest_seconds)).min(HARMLESS_CALLS) as usize;
+        let harmless = self
+            .baseline
+            .map_or(0.0, |Baseline(point)| safe_step(point.longest_seconds, self.timeout))
+            .min(HARMLESS_CALLS) as usize;
         let least = harmless.max(OPENING_CALLS).max(self.endpoint_calls).max(open_calls * 2);
         let limit = self.probe.take().map_or(self.limit, |probe| probe.limit_before);
         self.set_limit((limit / 2).max(limit.min(least)));
@@ -207,18 +186,7 @@ impl ConcurrencyLimit {
                 self.win_back(ticket, now - started);
             }
             Ending::TimedOut => {
-                // Where calls queued, half of the limit is enough to keep the workers busy.
-                let queued = self.latest.is_some_and(|point| self.is_slower(point, QUEUEING));
-                let limit_before =
-                    self.probe.map_or(self.limit, |probe| probe.limit_before).div_ceil(if queued { 2 } else { 1 });
-                let is_first = self.timeouts.setback().is_none();
-                if self.timeouts.timed_out(limit_before, self.baseline.unwrap_or_default()) {
-                    // The call is not replaced, so the load falls for as long as calls time out.
-                    self.set_limit(self.limit.min(other_calls));
-                    if is_first && queued {
-                        self.set_limit(self.limit.min(limit_before));
-                    }
-                    (self.probe, self.ramp) = (None, None);
+                if self.back_off(other_calls) {
                     return self.round.restart(Length::Quick);
                 }
             }
@@ -226,6 +194,27 @@ impl ConcurrencyLimit {
         }
         self.round.end(ticket, (ending == Ending::Answered).then(|| now - started), self.limit, now);
         self.learn(now);
+    }
+
+    /// Takes in a timeout. Gives whether load may have caused it.
+    fn back_off(&mut self, other_calls: usize) -> bool {
+        let mut limit_before = self.probe.map_or(self.limit, |probe| probe.limit_before);
+        // Where calls queued, half of the limit is enough to keep the workers busy.
+        if self.latest.is_some_and(|point| self.is_slower(point, QUEUEING)) {
+            limit_before = limit_before.div_ceil(2);
+        }
+        let is_first = self.timeouts.setback().is_none();
+        let usual = self.baseline.map(|Baseline(point)| point).unwrap_or_default();
+        if !self.timeouts.timed_out(limit_before, usual) {
+            return false;
+        }
+        // The call is not replaced, so the load falls for as long as calls time out.
+        self.set_limit(self.limit.min(other_calls));
+        if is_first {
+            self.set_limit(self.limit.min(limit_before));
+        }
+        (self.probe, self.ramp) = (None, None);
+        true
     }
 
     /// After timeouts, each call that is answered in its usual time brings back some of the limit, or all of it.
@@ -236,7 +225,7 @@ impl ConcurrencyLimit {
         }
         let mut limit = setback.limit_before;
         if setback.may_be_overload {
-            let safe = self.safe_step(setback.usual.longest_seconds.max(took.as_secs_f64())).min(LARGEST_STEP);
+            let safe = safe_step(setback.usual.longest_seconds.max(took.as_secs_f64()), self.timeout).min(LARGEST_STEP);
             limit = limit.min((ticket.open_calls as f64 * safe) as usize);
         }
         if limit > self.limit {
@@ -247,11 +236,6 @@ impl ConcurrencyLimit {
         if self.limit >= setback.limit_before {
             self.timeouts.end_setback();
         }
-    }
-
-    /// How many times the load could grow before a call that now takes this long might time out.
-    fn safe_step(&self, seconds: f64) -> f64 {
-        SAFE_PART_OF_TIMEOUT * self.timeout.as_secs_f64() / seconds
     }
 
     fn learn(&mut self, now: Instant) {
@@ -271,7 +255,7 @@ impl ConcurrencyLimit {
         self.improve_baseline(point);
         // A call that has the function to itself cannot be queueing behind ours.
         if point.most_open == 1 && self.limit == 1 {
-            self.baseline = Some(point);
+            self.baseline = Some(Baseline(point));
         }
         let target = self.target(point);
         let is_near_timeout = point.longest_seconds > self.timeout.as_secs_f64() / 2.0;
@@ -294,12 +278,15 @@ impl ConcurrencyLimit {
         let has_lasted = std::mem::replace(&mut self.was_too_high, is_too_high) || is_near_timeout;
         if (is_too_high && has_lasted) || (is_check_due && !is_too_high) {
             // A baseline with all of today's throughput may itself have been measured behind a queue.
-            let is_doubtful =
-                self.baseline.is_some_and(|baseline| baseline.throughput() > point.throughput() * THROUGHPUT_HOLDS);
-            let goal = match is_too_high {
-                true => Goal::EndQueue,
-                false if is_doubtful && self.slow_rounds >= ROUNDS_BETWEEN_PROBES => Goal::FindBaseline,
-                false => Goal::Check,
+            let is_doubtful = self
+                .baseline
+                .is_some_and(|Baseline(baseline)| baseline.throughput() > point.throughput() * THROUGHPUT_HOLDS);
+            let goal = if is_too_high {
+                Goal::EndQueue
+            } else if is_doubtful && self.slow_rounds >= ROUNDS_BETWEEN_PROBES {
+                Goal::FindBaseline
+            } else {
+                Goal::Check
             };
             return self.probe_below(Probe { previous: point, limit_before: self.limit, goal });
         }
@@ -310,23 +297,8 @@ impl ConcurrencyLimit {
     }
 
     fn improve_baseline(&mut self, point: Point) {
-        let is_slow = self.is_slower(point, QUEUEING);
-        let baseline = self.baseline.get_or_insert(point);
-        // Of many small rounds, some are fast by luck.
-        if !point.is_reliable() && point.calls <= baseline.calls {
-            return;
-        }
-        if point.seconds_at_most < baseline.seconds_at_most {
-            // Queueing only ever adds time, so a round that is faster is nearer the truth.
-            baseline.seconds_at_most = point.seconds_at_most;
-            if point.seconds < baseline.seconds {
-                *baseline = point;
-                self.rounds_to_check = self.rounds_to_check.min(ROUNDS_TO_FIRST_PROBE);
-            }
-        } else if !is_slow && point.most_open <= baseline.most_open {
-            // Or else the luckiest round of all would stand for ever.
-            let raised = baseline.seconds_at_most.midpoint(point.seconds_at_most).min(baseline.seconds * QUEUEING);
-            baseline.seconds_at_most = baseline.seconds_at_most.max(raised);
+        if self.baseline.get_or_insert(Baseline(point)).improve(point) {
+            self.rounds_to_check = self.rounds_to_check.min(ROUNDS_TO_FIRST_PROBE);
         }
     }
 
@@ -346,10 +318,10 @@ impl ConcurrencyLimit {
             return self.round.restart(Length::Full);
         }
         if kept < THROUGHPUT_HOLDS || self.limit == 1 {
-            self.baseline = Some(point);
+            self.baseline = Some(Baseline(point));
         } else if probe.goal == Goal::FindBaseline || (probe.goal == Goal::EndQueue && still_queues) {
             return self.probe_below(Probe { previous: point, ..probe });
-        } else if let Some(baseline) = self.baseline.as_mut().filter(|_| probe.goal == Goal::Check) {
+        } else if let Some(Baseline(baseline)) = self.baseline.as_mut().filter(|_| probe.goal == Goal::Check) {
             // Calls did queue, so the limit was about right, even if the baseline was too low.
             baseline.seconds_at_most = baseline.seconds_at_most.max(point.seconds / QUEUEING);
         }
@@ -361,38 +333,12 @@ impl ConcurrencyLimit {
         self.round.restart(Length::Quick);
     }
 
-    /// The limit that a round calls for.
     fn target(&self, point: Point) -> f64 {
-        let baseline = self.baseline.unwrap_or(point);
-        let tolerated_seconds = TOLERATED_SLOWDOWN * baseline.seconds_at_most + TOLERATED_JITTER_SECONDS;
-        let wanted = (point.throughput() * tolerated_seconds).min(point.most_open as f64 * LARGEST_STEP);
-
-        // The fewer the calls, the likelier that a longer one is still to come.
-        let longest_seconds = point.longest_seconds * (1.0 + 4.0 / point.calls as f64);
-        let mut safe = point.most_open as f64 * self.safe_step(longest_seconds);
-        let harmless = HARMLESS_CALLS.min(safe * CAUTION);
-        if point.seconds > baseline.seconds * QUEUEING {
-            safe *= CAUTION;
-        }
-
-        let workers = point.throughput() * baseline.seconds.min(point.seconds);
-        let none_queued = point.longest_seconds < SAME_TIME * point.shortest_seconds.min(baseline.seconds);
-        // Twice as many calls as workers make each wait for about one other, whatever the slowest takes.
-        let spare_seconds = SAFE_PART_OF_TIMEOUT * self.timeout.as_secs_f64() - point.longest_seconds;
-        let headroom = (1.0 + spare_seconds / (2.0 * point.seconds_at_most)).clamp(LEAST_HEADROOM, 2.0);
-        // A function whose calls take over half the timeout cannot be tested with one more and no risk.
-        let is_too_risky = self.timeouts.are_recent() && point.longest_seconds > self.timeout.as_secs_f64() / 2.0;
-        let least = match (is_too_risky, none_queued) {
-            (true, _) => (workers * LEAST_HEADROOM).floor(),
-            (false, true) => 2.0 * point.most_open as f64,
-            (false, false) => (workers * headroom).ceil(),
-        };
-        wanted.max(harmless).min(safe.max(least))
+        self.baseline.unwrap_or(Baseline(point)).limit_for(point, self.timeout, self.timeouts.are_recent())
     }
 
     fn is_slower(&self, point: Point, factor: f64) -> bool {
-        self.baseline
-            .is_some_and(|baseline| point.seconds > factor * baseline.seconds_at_most + TOLERATED_JITTER_SECONDS / 2.0)
+        self.baseline.is_some_and(|baseline| baseline.is_exceeded(point.seconds, factor))
     }
 
     fn is_at_ceiling(&self, point: Point) -> bool {

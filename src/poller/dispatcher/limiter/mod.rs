@@ -7,11 +7,12 @@
 //! |---|---|---|
 //! | Nothing yet | Two calls at once, and a third after half the timeout | `concurrency` |
 //! | The binding states a capacity | `concurrencyPerEndpoint` at once; others at 20 calls a second, until strain shows | `concurrency` |
-//! | Calls take their usual time | The limit triples each round, as far as is safe for the timeout | `concurrency` |
-//! | Calls take three times as long | The limit stays | `concurrency` |
-//! | Calls take longer still | The limit halves while throughput holds. If it does not hold, that time is the new usual | `concurrency` |
+//! | Calls take their usual time | The limit grows 2.5 times each round, as far as is safe for the timeout | `baseline` |
+//! | Calls take 2.5 times as long | The limit stays | `baseline` |
+//! | Calls take longer still, for two rounds | The limit halves while throughput holds. If it does not hold, that time is the new usual | `concurrency` |
 //! | A timeout, while others are answered in good time | Nothing | `timeouts` |
-//! | A timeout, while answers are late or absent | The call is not replaced. If answers stopped with no warning, load was not the cause, and the first good answer restores the limit | `timeouts` |
+//! | A timeout, after answers came late | The call is not replaced. Each good answer wins back a safe step | `timeouts` |
+//! | Timeouts, after answers just stopped | The calls are not replaced. The first good answer restores the limit | `timeouts` |
 //! | Under three calls in five are refused | Nothing | `pacer` |
 //! | More are refused | Calls are spaced out, except while fewer are open than at any recent refusal | `pacer` |
 //! | Every call is refused | One call at a time, up to 3 s apart | `pacer` |
@@ -20,6 +21,7 @@
 //!
 //! The pod's pollers, its memory and `spec.limits` are ceilings over all of that.
 
+mod baseline;
 mod concurrency;
 mod pacer;
 mod round;
