@@ -2,9 +2,10 @@
 //! Linux only: CPU and memory come from /proc.
 
 mod controller;
+mod grid;
 mod host;
 mod import;
-mod plain_loop;
+mod loops;
 mod process;
 mod redrive;
 mod rig;
@@ -26,15 +27,15 @@ struct Args {
 
 #[derive(Subcommand)]
 enum Benchmark {
-    /// Messages a second, and what each costs, beside the peers
-    Throughput(throughput::Args),
-    /// The same for filters, FIFO, SNS, HTTPS and other paths, with the bridge alone
+    /// Messages a second and SQS calls a message, beside four peers, in fourteen cases
+    Grid(throughput::Args),
+    /// What filters, FIFO, SNS, HTTPS and other paths cost, with the bridge alone
     Paths(throughput::Args),
     /// How soon a lone message reaches the function
     Latency,
     /// `import` and `check` of 200 and 2,000 mappings
     Import,
-    /// The ramp from idle, a function with four workers, and an idle binding
+    /// The ramp from idle, the top end of one process, a function with four workers, and an idle binding
     Scaling,
     /// `dlq redrive` of 10,000 and 100,000 letters
     Redrive,
@@ -46,18 +47,17 @@ enum Benchmark {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    if let Ok(job) = std::env::var(plain_loop::VARIABLE) {
-        return plain_loop::run(serde_json::from_str(&job)?).await;
+    if let Ok(job) = std::env::var(loops::VARIABLE) {
+        return loops::run(serde_json::from_str(&job)?).await;
     }
     if let Ok(role) = std::env::var(host::VARIABLE) {
         return host::handle(&role).await;
     }
     use Benchmark::*;
-    let all =
-        || vec![Throughput(Default::default()), Paths(Default::default()), Latency, Import, Scaling, Redrive, Host];
+    let all = || vec![Grid(Default::default()), Paths(Default::default()), Latency, Import, Scaling, Redrive, Host];
     for benchmark in Args::parse().benchmark.map_or_else(all, |one| vec![one]) {
         match benchmark {
-            Throughput(args) => throughput::beside_peers(&args).await?,
+            Grid(args) => grid::run(&args).await?,
             Paths(args) => throughput::other_paths(&args).await?,
             Latency => throughput::lone_message().await?,
             Import => import::run()?,

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::time::Duration;
 
 use anyhow::Context;
 use bytes::Bytes;
@@ -14,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
-use crate::plain_loop::{self, Job};
+use crate::loops::{self, Job};
 use crate::rig::Rig;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_sqs-bridge");
@@ -24,41 +25,66 @@ pub struct Consumer(Child);
 #[derive(Clone, Copy)]
 pub enum Peer {
     Bridge,
+    PrefetchingLoop,
+    Squiss,
     PlainLoop,
     SqsConsumer,
 }
 
-impl Peer {
-    pub const ALL: [Self; 3] = [Self::Bridge, Self::PlainLoop, Self::SqsConsumer];
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub batch_size: usize,
+    pub concurrency: usize,
+    /// For the peers that overlap their work.
+    pub receivers: usize,
+    pub timeout: Option<Duration>,
+}
 
+impl Peer {
     pub fn name(self) -> &'static str {
-        ["sqs-bridge", "plain loop", "sqs-consumer"][self as usize]
+        ["sqs-bridge", "prefetching loop", "squiss-ts", "plain loop", "sqs-consumer"][self as usize]
     }
 
-    pub async fn start(self, rig: &Rig, batch_size: usize, concurrency: usize) -> anyhow::Result<Consumer> {
+    pub async fn start(self, rig: &Rig, settings: Settings) -> anyhow::Result<Consumer> {
+        let Settings { batch_size, concurrency, receivers, timeout } = settings;
+        let from_npm = |script| {
+            let folder =
+                std::env::var_os("NODE_PEERS").context("the peers from npm are not installed; run scripts/bench")?;
+            anyhow::Ok(command(&Path::new(&folder).join(script)))
+        };
         let mut command = match self {
             Self::Bridge => {
-                return Consumer::bridge(rig, json!({"batchSize": batch_size, "limits": {"concurrency": concurrency}}))
-                    .await;
+                let mut spec = json!({"batchSize": batch_size, "limits": {"concurrency": concurrency}});
+                if let Some(timeout) = timeout {
+                    spec["target"] = json!({"timeout": humantime::format_duration(timeout).to_string()});
+                }
+                return Consumer::bridge(rig, spec).await;
             }
-            Self::PlainLoop => command(&std::env::current_exe()?),
-            Self::SqsConsumer => command(
-                std::env::var_os("SQS_CONSUMER").context("sqs-consumer is not installed; run scripts/bench")?.as_ref(),
-            ),
+            Self::PrefetchingLoop | Self::PlainLoop => command(&std::env::current_exe()?),
+            Self::Squiss => from_npm("squiss.mjs")?,
+            Self::SqsConsumer => from_npm("sqs-consumer.mjs")?,
         };
-        let job = Job { queue_url: rig.queue_url(), function_url: rig.function_url(), batch_size, concurrency };
-        command.env("PATH", std::env::var("PATH")?).env(plain_loop::VARIABLE, serde_json::to_string(&job)?);
+        let timeout_ms = timeout.map(|timeout| timeout.as_millis() as u64);
+        let (queue_url, function_url) = (rig.queue_url(), rig.function_url());
+        let job = Job { queue_url, function_url, batch_size, concurrency, receivers, timeout_ms };
+        command.env("PATH", std::env::var("PATH")?).env(loops::VARIABLE, serde_json::to_string(&job)?);
         on_its_own_core(command.env("AWS_ENDPOINT_URL", rig.endpoint())).map(Consumer)
     }
 }
 
 impl Consumer {
-    pub async fn bridge(rig: &Rig, mut spec: Value) -> anyhow::Result<Self> {
+    pub async fn bridge(rig: &Rig, spec: Value) -> anyhow::Result<Self> {
+        Self::bridge_within(rig, spec, "512Mi").await
+    }
+
+    pub async fn bridge_within(rig: &Rig, mut spec: Value, memory_limit: &str) -> anyhow::Result<Self> {
         spec["queue"] = json!({"url": rig.queue_url()});
         spec["target"]["url"] = json!(rig.function_url());
         let manifest = json!({"apiVersion": "sqsbridge.io/v1alpha1", "kind": "QueueBinding", "metadata": {"name": "bench"}, "spec": spec});
-        let Self(mut child) =
-            Self::command(rig, &["run", "-f", "-", "--admin-addr", "127.0.0.1:0", "--log-level", "warn"])?;
+        let Self(mut child) = Self::command(
+            rig,
+            &["run", "-f", "-", "--admin-addr", "127.0.0.1:0", "--log-level", "error", "--memory-limit", memory_limit],
+        )?;
         child.stdin.take().context("no stdin")?.write_all(manifest.to_string().as_bytes()).await?;
         Ok(Self(child))
     }

@@ -12,6 +12,7 @@ pub async fn run() -> anyhow::Result<()> {
     for count in [10_000, 100_000] {
         let rig = Rig::start(Work::default()).await?;
         let dead = rig.broker.create("dead", &[])?;
+        dead.set_behaviour(Work::default().queue);
         let letter = sqs_bridge::queue::Outgoing::new(json_body(1024));
         (0..count).try_for_each(|_| dead.send(letter.clone()).map(drop))?;
 

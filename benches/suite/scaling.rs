@@ -1,19 +1,23 @@
-//! How soon concurrency rises, how well a small function is used, and what idling costs.
+//! How soon concurrency rises, how far one process goes, how well a small function is used, and what idling costs.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use serde_json::json;
+use sqs_bridge::emulator::Behaviour;
 use tokio::time::{Instant, sleep};
 
 use crate::process::Consumer;
 use crate::rig::{Rig, Work};
+use crate::throughput::measure;
 
 const FUNCTION: Duration = Duration::from_millis(200);
 const MINUTE: Duration = Duration::from_mins(1);
 
 pub async fn run() -> anyhow::Result<()> {
     ramp().await?;
+    distant_queue().await?;
+    many_calls().await?;
     // These barely use the processor, so they can share it.
     tokio::try_join!(four_workers(false), four_workers(true), idle()).map(drop)
 }
@@ -28,6 +32,24 @@ async fn ramp() -> anyhow::Result<()> {
         sleep(Duration::from_millis(10)).await;
     }
     println!("from idle: {} calls open after {:.1?}", rig.counts.most_open_calls.load(Relaxed), start.elapsed());
+    Ok(())
+}
+
+async fn distant_queue() -> anyhow::Result<()> {
+    let queue = Behaviour { round_trip: Duration::from_millis(50), ..Behaviour::IDEAL };
+    let rig = Rig::start(Work { queue, ..Work::default() }).await?;
+    let bridge = Consumer::bridge(&rig, json!({})).await?;
+    println!("SQS 50 ms away, every default: {}", measure(&rig, &bridge, MINUTE / 12, MINUTE / 12).await?);
+    Ok(())
+}
+
+async fn many_calls() -> anyhow::Result<()> {
+    let rig = Rig::start(Work { function: Duration::from_secs(10), ..Work::default() }).await?;
+    let spec =
+        json!({"batchSize": 1, "scaling": {"maximumPollers": 1000}, "limits": {"concurrencyPerEndpoint": 10_000}});
+    let bridge = Consumer::bridge_within(&rig, spec, "1Gi").await?;
+    let figures = measure(&rig, &bridge, MINUTE / 4, MINUTE / 3).await?;
+    println!("10 s calls within 1 GiB: {} open at most, {figures}", rig.counts.most_open_calls.load(Relaxed));
     Ok(())
 }
 

@@ -1,5 +1,6 @@
-//! Consumers one after the other on the same work: beside the peers, and on every other path.
+//! How a consumer is measured, what the bridge's other paths cost, and how long a lone message takes.
 
+use std::fmt;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -7,14 +8,12 @@ use serde_json::{Value, json};
 use sqs_bridge::queue::Attribute;
 use tokio::time::{Instant, sleep};
 
-use crate::process::{Consumer, Peer};
+use crate::process::{Consumer, Peer, Settings};
 use crate::rig::{Rig, Work, json_body};
 
 const CONCURRENCY: usize = 10;
 const WARM_UP: Duration = Duration::from_secs(3);
-const MEASURED: Duration = Duration::from_secs(6);
-const HEADER: &str =
-    "work                           consumer     messages/s  messages/CPU-s  SQS calls/message  peak MiB";
+const MEASURED: Duration = Duration::from_secs(4);
 
 #[derive(clap::Args, Default)]
 pub struct Args {
@@ -23,26 +22,29 @@ pub struct Args {
     only: String,
 }
 
-pub async fn beside_peers(args: &Args) -> Result<()> {
-    println!("{HEADER}");
-    let rows = [
-        ("20 ms, batch 10", Work::default(), 10),
-        ("20 ms, batch 1", Work::default(), 1),
-        ("flat out, batch 10", Work::flat_out(json_body(1024)), 10),
-        ("flat out, batch 1", Work::flat_out(json_body(1024)), 1),
-        ("flat out, 200 KB", Work::flat_out(json_body(200 << 10)), 10),
-    ];
-    for (name, work, batch_size) in rows.into_iter().filter(|(name, ..)| name.contains(&args.only)) {
-        for peer in Peer::ALL {
-            let rig = Rig::start(work.clone()).await?;
-            measure(name, peer, &rig, &peer.start(&rig, batch_size, CONCURRENCY).await?, WARM_UP).await?;
-        }
+impl Args {
+    pub fn selects(&self, name: &str) -> bool {
+        name.contains(&self.only)
     }
-    Ok(())
+}
+
+#[derive(Clone, Copy)]
+pub struct Figures {
+    pub per_second: f64,
+    per_cpu_second: f64,
+    /// For each message.
+    pub sqs_calls: f64,
+    peak_mib: f64,
+}
+
+impl fmt::Display for Figures {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { per_second, per_cpu_second, sqs_calls, peak_mib } = self;
+        write!(f, "{per_second:>6.0}/s {per_cpu_second:>6.0}/CPU-s {sqs_calls:.2} SQS calls each {peak_mib:>5.1} MiB")
+    }
 }
 
 pub async fn other_paths(args: &Args) -> Result<()> {
-    println!("{HEADER}");
     let fifo = Work { groups: 1000, ..Work::default() };
     let slow_fifo = Work { function: Duration::from_millis(400), ..fifo.clone() };
     let mut rows = vec![
@@ -53,11 +55,11 @@ pub async fn other_paths(args: &Args) -> Result<()> {
     for kb in [1, 10] {
         rows.extend(paths(kb << 10).map(|(name, work, spec)| (format!("{name}, {kb} KB"), work, spec)));
     }
-    for (name, work, mut spec) in rows.into_iter().filter(|(name, ..)| name.contains(&args.only)) {
+    for (name, work, mut spec) in rows.into_iter().filter(|(name, ..)| args.selects(name)) {
         let warm_up = WARM_UP.max(work.function * 40);
         spec["limits"] = spec.get("limits").cloned().unwrap_or(json!({"concurrency": CONCURRENCY}));
         let rig = Rig::start(work).await?;
-        measure(&name, Peer::Bridge, &rig, &Consumer::bridge(&rig, spec).await?, warm_up).await?;
+        println!("{name:<30} {}", measure(&rig, &Consumer::bridge(&rig, spec).await?, warm_up, MEASURED).await?);
     }
     Ok(())
 }
@@ -95,29 +97,28 @@ fn five_filters() -> Value {
     json!({"filters": patterns.map(|pattern| json!({"pattern": pattern.to_string()}))})
 }
 
-async fn measure(name: &str, peer: Peer, rig: &Rig, consumer: &Consumer, warm_up: Duration) -> Result<()> {
+pub async fn measure(rig: &Rig, consumer: &Consumer, warm_up: Duration, measured: Duration) -> Result<Figures> {
     rig.open_tap();
     sleep(warm_up).await;
     let (before, cpu_before) = (rig.sample(), consumer.cpu_seconds()?);
-    sleep(MEASURED).await;
+    sleep(measured).await;
     let (after, cpu_after) = (rig.sample(), consumer.cpu_seconds()?);
     let deleted = (after.deleted - before.deleted) as f64;
-    println!(
-        "{name:<30} {:<12} {:>10.0} {:>15.0} {:>18.2} {:>9.1}",
-        peer.name(),
-        deleted / (after.at - before.at).as_secs_f64(),
-        deleted / (cpu_after - cpu_before),
-        (after.sqs_calls - before.sqs_calls) as f64 / deleted,
-        consumer.peak_mib()?,
-    );
-    Ok(())
+    Ok(Figures {
+        per_second: deleted / (after.at - before.at).as_secs_f64(),
+        per_cpu_second: deleted / (cpu_after - cpu_before),
+        sqs_calls: (after.sqs_calls - before.sqs_calls) as f64 / deleted,
+        peak_mib: consumer.peak_mib()?,
+    })
 }
 
 pub async fn lone_message() -> Result<()> {
     const SAMPLES: usize = 1000;
-    for peer in Peer::ALL {
+    for peer in [Peer::Bridge, Peer::PlainLoop, Peer::SqsConsumer] {
         let rig = Rig::start(Work::flat_out(json_body(1024))).await?;
-        let _consumer = peer.start(&rig, 10, CONCURRENCY).await?;
+        let _consumer = peer
+            .start(&rig, Settings { batch_size: 10, concurrency: CONCURRENCY, receivers: 0, timeout: None })
+            .await?;
         sleep(WARM_UP).await;
         let mut times = Vec::new();
         for _ in 0..SAMPLES {

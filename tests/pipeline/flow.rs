@@ -86,8 +86,10 @@ async fn stray_sqs_errors_cost_no_capacity() {
     assert_eq!(pod.report().not_ready, None);
 }
 
+type Admits = Box<dyn FnMut() -> bool + Send>;
+
 /// Three kinds of limiter that each take `rate` calls a second.
-fn rate_limits(rate: u32) -> [(&'static str, Box<dyn FnMut() -> bool + Send>); 3] {
+fn rate_limits(rate: u32) -> [(&'static str, Admits); 3] {
     let (mut bucket, mut strict) = (TokenBucket::new(rate.into(), rate.into()), TokenBucket::new(rate.into(), 1.0));
     let (start, mut window) = (Instant::now(), (0, 0));
     let fixed_window = move || {

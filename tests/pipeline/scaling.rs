@@ -140,8 +140,10 @@ async fn ten_thousand_pollers_settle_at_their_maximum_and_never_pass_it() {
     world.memory_limit = 4 << 30;
     world.function.takes(seconds(15));
     let scaling = json!({"minimumPollers": 200, "maximumPollers": 10_000, "pollersPerPod": 2500});
-    let mut deployment =
-        Deployment::new(&world, json!({"batchSize": 1, "scaling": scaling, "target": {"timeout": "5m"}}));
+    let mut deployment = Deployment::new(
+        &world,
+        json!({"batchSize": 1, "scaling": scaling, "pods": {"minReplicas": 4}, "target": {"timeout": "5m"}}),
+    );
     let mut checks_at_the_top = 0;
     for _ in 0..100 {
         world.send(world.queue.counts()[0]..60_000);
