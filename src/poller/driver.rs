@@ -62,6 +62,7 @@ pub async fn run<Q: Queue, T: Target>(poller: Poller<Q, T>, stop: CancellationTo
                 result.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
             pipeline.complete(completion, started, Instant::now());
             inspect(&pipeline);
+            // The messages must count as held before their reservation is dropped.
             if reservation.is_some() {
                 memory.record(pipeline.memory_usage());
             }
@@ -81,7 +82,7 @@ impl<Q: Queue, T: Target> Remote<Q, T> {
     async fn perform(&self, action: Action) -> (Completion, Option<Reservation>) {
         let mut reservation = None;
         let completion = match action {
-            // Boxed, or every open call to the function would carry room for it.
+            // These futures are large. Unboxed, they would add their size to the task of every call to the function.
             Action::Sqs(action) => Completion::Sqs(Box::pin(self.call_sqs(action, &mut reservation)).await),
             Action::RefreshTarget => {
                 let stuck = || Problem::new(Reason::SecretUnusable, "reading the mounted files hangs; check the node");
@@ -137,7 +138,7 @@ impl<Q: Queue, T: Target> Remote<Q, T> {
         let reply = within(request.wait + CALL_DEADLINE, self.queue.receive(request)).await?;
         let arrived = Instant::now();
         // Past their visibility timeout the messages are no longer ours, and not worth reading.
-        let room = timeout(visibility, self.memory.reserve(reply.memory_needed())).await;
+        let room = timeout(visibility, self.memory.reserve(reply.memory_needed(self.memory.largest_guess()))).await;
         let no_room =
             "there was no memory for its reply before the messages became visible again; raise the memory limit";
         *reservation = Some(room.map_err(|_| QueueError::new(Reason::QueueError, no_room))?);

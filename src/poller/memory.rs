@@ -14,7 +14,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-/// What an open HTTP call takes in buffers, tasks and timers. `scripts/bench scaling` checks it.
+/// What an open HTTP call takes in buffers, tasks and timers. `scripts/bench scaling` measures it.
 const CALL_BYTES: usize = 48 << 10;
 
 /// What the program needs for itself, with room for what the allocator keeps.
@@ -85,6 +85,12 @@ impl Account {
         }
         // Whatever is freed goes to the replies that wait for it.
         Usage { message_bytes: 0, calls }
+    }
+
+    /// The most to reserve for a reply of unknown length. Two such never fit at once, and one still fits
+    /// beside some held messages, so that a small process need not finish each batch before it reads the next.
+    pub fn largest_guess(&self) -> usize {
+        self.shared.most.message_bytes / 4 * 3
     }
 
     /// Waits until there is room for this many bytes.

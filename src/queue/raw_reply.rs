@@ -42,7 +42,7 @@ impl RawReply {
         let call = async {
             receive.await?;
             let (body, length) = UNREAD.with(Cell::take).ok_or_else(not_sqs)?;
-            let length = length.unwrap_or(max_messages * MAX_MESSAGE_BYTES).min(MAX_REPLY_BYTES);
+            let length = length.map(|length| length.min(MAX_REPLY_BYTES));
             Ok(Reply::new(length, max_messages, read(body)))
         };
         UNREAD.scope(Cell::new(None), call).await

@@ -1,9 +1,9 @@
-//! A receive's reply whose length is known, and whose body has not been read yet.
+//! A receive's reply whose body has not been read yet.
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::{Message, QueueError};
+use super::{MAX_MESSAGE_BYTES, Message, QueueError};
 
 /// What a held message takes beside its body and its sender's attributes: its handle and SQS's own
 /// attributes, parsed and rendered, and its entries in the poller's tables.
@@ -15,21 +15,26 @@ pub fn memory_for_reply(length: usize, messages: usize) -> usize {
 }
 
 pub struct Reply {
-    memory_needed: usize,
+    length: Option<usize>,
+    max_messages: usize,
     messages: BoxFuture<'static, Result<Vec<Message>, QueueError>>,
 }
 
 impl Reply {
     pub(super) fn new(
-        length: usize,
+        length: Option<usize>,
         max_messages: usize,
         read: impl Future<Output = Result<Vec<Message>, QueueError>> + Send + 'static,
     ) -> Self {
-        Self { memory_needed: memory_for_reply(length, max_messages), messages: read.boxed() }
+        Self { length, max_messages, messages: read.boxed() }
     }
 
-    pub fn memory_needed(&self) -> usize {
-        self.memory_needed
+    /// A reply that does not state its length is taken to be of the largest messages, up to `largest_guess`.
+    pub fn memory_needed(&self, largest_guess: usize) -> usize {
+        match self.length {
+            Some(length) => memory_for_reply(length, self.max_messages),
+            None => memory_for_reply(self.max_messages * MAX_MESSAGE_BYTES, self.max_messages).min(largest_guess),
+        }
     }
 
     pub async fn read(self) -> Result<Vec<Message>, QueueError> {
@@ -40,6 +45,6 @@ impl Reply {
 impl From<Vec<Message>> for Reply {
     fn from(messages: Vec<Message>) -> Self {
         let length = messages.iter().map(Message::approximate_size).sum();
-        Self::new(length, messages.len(), async { Ok(messages) })
+        Self::new(Some(length), messages.len(), async { Ok(messages) })
     }
 }

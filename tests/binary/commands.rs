@@ -4,6 +4,9 @@ use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::body::Body;
+use axum::middleware::map_response;
+use axum::response::Response;
 use axum::routing::post;
 use bytes::Bytes;
 use serde_json::json;
@@ -115,6 +118,19 @@ async fn run_keeps_all_its_bindings_within_the_memory_limit_and_refuses_one_too_
         let output = output(&["run", "-f", "-", "--memory-limit", limit], b"").await;
         assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains(cause));
     }
+}
+
+#[tokio::test]
+async fn replies_of_unknown_length_do_not_make_a_small_process_work_one_batch_at_a_time() {
+    // As a proxy may do, this passes each reply on in chunks.
+    let in_chunks = async |reply: Response| reply.map(|body| Body::from_stream(body.into_data_stream()));
+    let sqs = Sqs::behind(|router| router.layer(map_response(in_chunks))).await;
+    let function = serve(Router::new().route("/", post(std::future::pending::<()>))).await;
+    sqs.queue("chunked", &["a"; 50]);
+    let target = json!({"url": format!("http://{}/", function.address), "timeout": "5m"});
+    let binding = sqs.binding("chunked", json!({"target": target, "limits": {"concurrencyPerEndpoint": 5}}));
+    let bridge = Bridge::run_with(&[binding], |command| command.args(["--memory-limit", "64Mi"])).await;
+    eventually("every slot is in use", async || bridge.report("chunked").await.open_calls == 5).await;
 }
 
 #[tokio::test]
