@@ -88,7 +88,7 @@ impl Cli {
             Command::Dev(args) => dev::run(args).await,
             Command::Run(args) => run::run(args).await,
             #[cfg(unix)]
-            Command::Host(args) => signals::supervise(async |stop| host::run(args, stop).await).await,
+            Command::Host(args) => signals::supervise(|stop| host::run(args, stop)).await,
             Command::Plan(args) => plan::run(&args),
             Command::Dlq(command) => dlq::run(command).await,
             Command::Import(args) => import::run(&args),
@@ -100,8 +100,8 @@ impl Cli {
                 print(&String::from_utf8(script)?)
             }
             Command::Crd => crd::run(),
-            Command::Controller(args) => signals::supervise(async |stop| controller::run(args, stop).await).await,
-            Command::Poller(args) => signals::supervise(async |stop| poller::run(args, stop).await).await,
+            Command::Controller(args) => signals::supervise(|stop| controller::run(args, stop)).await,
+            Command::Poller(args) => signals::supervise(|stop| poller::run(args, stop)).await,
         }
     }
 }

@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::fleet::Fleet;
 use super::signals;
+use crate::api::assignment::DEFAULT_MEMORY_LIMIT;
 use crate::api::manifest::{self, Binding};
 use crate::api::settings::Destination;
 use crate::queue::Identity;
@@ -27,7 +28,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     mounts: Option<PathBuf>,
     /// The memory that the whole process stays within, in bytes or with a unit such as 256Mi or 1G
-    #[arg(long, default_value = "512Mi", value_parser = memory_limit, value_name = "BYTES")]
+    #[arg(long, default_value_t = DEFAULT_MEMORY_LIMIT, value_parser = memory_limit, value_name = "BYTES")]
     memory_limit: usize,
 }
 

@@ -1,6 +1,6 @@
 //! One emulated queue: its store behind a lock, with sending, deduplication and long polls.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -12,15 +12,14 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::attempts::Attempts;
 use super::attributes::Attributes;
 use super::behaviour::{Behaviour, Imperfections};
 use super::broker::Queues;
+use super::recent::Recent;
 use super::store::{Store, Stored, Take};
 use super::{ACCOUNT, REGION, SqsError};
 use crate::queue::{Body, Message, Operation, Outgoing, Receipt, ReceiveRequest, attributes_digest, body_digest};
 
-const DEDUPLICATION_WINDOW: Duration = Duration::from_mins(5);
 const MAX_STORED_BYTES: usize = 4 << 30;
 
 #[derive(Clone)]
@@ -42,10 +41,9 @@ struct State {
     dead_letters: Option<MemoryQueue>,
     store: Store,
     imperfections: Imperfections,
-    attempts: Attempts,
     sent: u64,
-    recent: HashMap<String, Sent>,
-    recent_until: VecDeque<(Instant, String)>,
+    recent_sends: Recent<Sent>,
+    recent_receives: Recent<Vec<Receipt>>,
 }
 
 #[skip_serializing_none]
@@ -62,16 +60,14 @@ pub struct Sent {
 
 impl MemoryQueue {
     pub(super) fn new(name: &str, attributes: Attributes, siblings: Weak<Queues>, closing: CancellationToken) -> Self {
-        let (recent, recent_until) = Default::default();
         let state = Mutex::new(State {
             attributes,
             dead_letters: None,
             store: Store::default(),
             imperfections: Imperfections::new(Behaviour::IDEAL),
-            attempts: Attempts::default(),
             sent: 0,
-            recent,
-            recent_until,
+            recent_sends: Recent::new(),
+            recent_receives: Recent::new(),
         });
         let created = (Instant::now(), SystemTime::now());
         Self(Arc::new(Shared { name: name.into(), siblings, state, changed: Notify::new(), closing, created }))
@@ -225,7 +221,7 @@ impl MemoryQueue {
         let now = Instant::now();
         let mut state = self.0.state.lock();
         let room = state.room_in_flight(now);
-        let State { attributes, store, attempts, imperfections: Imperfections { behaviour, rng, .. }, .. } =
+        let State { attributes, store, recent_receives, imperfections: Imperfections { behaviour, rng, .. }, .. } =
             &mut *state;
         let take = Take {
             most: request.max_messages.min(rng.usize(behaviour.fill.clone())).min(room),
@@ -236,7 +232,8 @@ impl MemoryQueue {
         };
         let taken = store.take(&take, rng, now);
         if let Some(id) = request.attempt_id.clone().filter(|_| attributes.is_fifo && !taken.messages.is_empty()) {
-            attempts.remember(id, &taken.messages, now);
+            let receipts = taken.messages.iter().map(|message| message.receipt_handle.clone()).collect();
+            recent_receives.remember(id, receipts, now);
         }
         let (next_change, dead_letters) = (state.store.next_change(), state.dead_letters.clone());
         // Two queues may name each other, so their locks are never held together.
@@ -313,21 +310,17 @@ impl State {
 
     /// What an earlier FIFO receive with the same attempt id returned, if it can be returned again.
     fn repeat_receive(&mut self, request: &ReceiveRequest, now: Instant) -> Option<Vec<Message>> {
-        let receipts = self.attempts.recall(request.attempt_id.as_ref()?, now)?;
+        let receipts = self.recent_receives.recall(request.attempt_id.as_ref()?, now)?;
         self.store.take_again(receipts, request.visibility, now)
     }
 
     /// The earlier send that this one repeats, if any. Otherwise this one is remembered.
     fn first_send(&mut self, id: &str, group: Option<&str>, sent: &Sent, now: Instant) -> Option<Sent> {
-        while let Some((_, old)) = self.recent_until.pop_front_if(|(until, _)| *until <= now) {
-            self.recent.remove(&old);
-        }
         let scope = group.filter(|_| self.attributes.is("DeduplicationScope", "messageGroup")).unwrap_or_default();
         let id = format!("{scope} {id}");
-        let first = self.recent.get(&id).cloned();
+        let first = self.recent_sends.recall(&id, now).cloned();
         if first.is_none() {
-            self.recent.insert(id.clone(), sent.clone());
-            self.recent_until.push_back((now + DEDUPLICATION_WINDOW, id));
+            self.recent_sends.remember(id.into(), sent.clone(), now);
         }
         first
     }

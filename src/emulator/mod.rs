@@ -5,7 +5,6 @@
 //! unkind, so is this: a superseded handle deletes nothing, and an abandoned long poll still takes
 //! messages. A queue's [`Behaviour`] adds short receives, round trips, loose order and SQS's quotas.
 
-mod attempts;
 mod attributes;
 mod behaviour;
 mod broker;
@@ -14,6 +13,7 @@ mod direct;
 mod error;
 mod memory_queue;
 mod protocol;
+mod recent;
 mod store;
 
 pub use behaviour::Behaviour;

@@ -16,6 +16,26 @@ impl Mean {
     }
 }
 
+/// The share of recent events of which something was true, over roughly the last `memory` of them.
+pub struct Proportion {
+    value: f64,
+    memory: f64,
+}
+
+impl Proportion {
+    pub fn new(at_first: f64, memory: f64) -> Self {
+        Self { value: at_first, memory }
+    }
+
+    pub fn add(&mut self, is_true: bool) {
+        self.value += (f64::from(is_true) - self.value) / self.memory;
+    }
+
+    pub fn get(&self) -> f64 {
+        self.value
+    }
+}
+
 /// Events a second, over roughly the last `memory_seconds`.
 pub struct Rate {
     per_second: f64,

@@ -17,7 +17,7 @@ fn large_bodies(count: usize) -> impl Iterator<Item = String> {
 #[tokio::test(start_paused = true)]
 async fn many_open_receives_that_all_bring_large_messages_stay_within_the_budget() {
     let mut world = World::new(&STANDARD);
-    world.shared_memory = Some(MemoryBudget::new(LIMIT));
+    world.memory_limit = LIMIT;
     world.function.takes(millis(300));
     // Small messages leave many receives open, which expect small ones again.
     world.send(0..10_000);
@@ -35,7 +35,7 @@ async fn many_open_receives_that_all_bring_large_messages_stay_within_the_budget
 #[tokio::test(start_paused = true)]
 async fn open_calls_count_against_the_limit() {
     let mut world = World::new(&STANDARD);
-    world.shared_memory = Some(MemoryBudget::new(LIMIT));
+    world.memory_limit = LIMIT;
     world.function.takes(seconds(5));
     world.send(0..20_000);
     let pod = world.start(json!({"batchSize": 1, "limits": {"concurrencyPerEndpoint": 2000}}));

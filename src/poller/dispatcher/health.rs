@@ -91,7 +91,7 @@ impl Health {
         self.refusals.as_ref().is_some_and(|run| run.other_calls == 0 && now >= run.since + OUTAGE_AFTER)
     }
 
-    pub fn has_no_call_of_ours(&self) -> bool {
+    pub fn refused_with_no_call_open(&self) -> bool {
         self.refusals.as_ref().is_some_and(|run| run.other_calls == 0)
     }
 

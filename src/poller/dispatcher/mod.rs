@@ -153,7 +153,9 @@ impl Dispatcher {
         match self.health.condition() {
             Condition::Healthy => false,
             Condition::Refusing => {
-                self.health.is_down(now) || self.call_time().is_none() && self.health.has_no_call_of_ours()
+                // A function that has never finished a call is not given time to show that it is merely busy.
+                let has_never_worked = self.call_time().is_none() && self.health.refused_with_no_call_open();
+                has_never_worked || self.health.is_down(now)
             }
             Condition::Failing => true,
         }

@@ -14,13 +14,14 @@ use tokio::time::Instant;
 use super::batcher::Batch;
 use crate::poller::backoff::Curve;
 use crate::poller::in_flight::Key;
+use crate::poller::meter::Proportion;
 use crate::poller::protocol::CallId;
 
 const SUSPECT_PAUSE: Curve = Curve { first: Duration::from_millis(100), factor: 2, most: Duration::from_secs(5) };
 
 const RETRY_AFTER_JITTER: f64 = 0.25;
 
-/// Refusals like a suspect's would meet a good batch once in this many times, and those of poison once in this many.
+/// A batch is a suspect, or poison, once the odds against a good batch being refused so often reach these.
 const ODDS_OF_SUSPECT: f64 = 50.0;
 const ODDS_OF_POISON: f64 = 1e8;
 
@@ -58,14 +59,21 @@ pub struct Retries {
     paused: BTreeMap<(Instant, Key), (Batch, History)>,
     latest_answered_call: CallId,
     /// The share of recent calls that were refused, suspects aside.
-    refused_share: f64,
+    refused_share: Proportion,
     rng: Rng,
 }
 
 impl Retries {
     pub fn new(rng: &mut Rng) -> Self {
         let (due, paused) = Default::default();
-        Self { due, due_messages: 0, paused, latest_answered_call: 0, refused_share: 0.0, rng: rng.fork() }
+        Self {
+            due,
+            due_messages: 0,
+            paused,
+            latest_answered_call: 0,
+            refused_share: Proportion::new(0.0, CALLS_IN_SHARE),
+            rng: rng.fork(),
+        }
     }
 
     pub fn call_taken(&mut self, id: CallId, history: History, is_answered: bool) {
@@ -78,7 +86,7 @@ impl Retries {
     /// Adds a refusal to a batch's history. With no connection, no message can be at fault.
     pub fn call_refused(&mut self, history: &mut History, has_connected: bool, latest_call: CallId) {
         if self.is_overtaken(*history) && has_connected {
-            history.poison_score -= self.refused_share.max(RAREST_REFUSAL).ln();
+            history.poison_score -= self.refused_share.get().max(RAREST_REFUSAL).ln();
         }
         self.note_attempt(*history, true);
         history.refused_at_call = Some(latest_call);
@@ -91,7 +99,7 @@ impl Retries {
     /// Quick repeats are left out, or one poison batch would make refusals look common.
     fn note_attempt(&mut self, history: History, is_refused: bool) {
         if !history.is_suspect() && (history.refused_at_call.is_none() || self.is_overtaken(history)) {
-            self.refused_share += (f64::from(is_refused) - self.refused_share) / CALLS_IN_SHARE;
+            self.refused_share.add(is_refused);
         }
     }
 
@@ -130,7 +138,7 @@ impl Retries {
     }
 
     pub fn refused_share(&self) -> f64 {
-        self.refused_share
+        self.refused_share.get()
     }
 
     pub fn due_messages(&self) -> usize {

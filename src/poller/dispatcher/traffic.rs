@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::poller::meter::{Mean, Rate};
+use crate::poller::meter::{Mean, Proportion, Rate};
 use crate::scaling::{Terms, Workload};
 
 /// The reported rate is steady, while the rate that steers receives must follow a burst at once.
@@ -20,7 +20,7 @@ pub struct Traffic {
     fill: Mean,
     message_bytes: Mean,
     /// The share of messages that need not wait for others of their FIFO group.
-    ready_share: f64,
+    ready_share: Proportion,
     started: Rate,
     peak_started: Rate,
     ended: Rate,
@@ -33,7 +33,7 @@ impl Traffic {
             call_seconds,
             fill,
             message_bytes,
-            ready_share: 1.0,
+            ready_share: Proportion::new(1.0, MESSAGES_IN_SHARE),
             started: Rate::new(now),
             peak_started: Rate::new(now),
             ended: Rate::new(now),
@@ -41,7 +41,7 @@ impl Traffic {
     }
 
     pub fn message_arrived(&mut self, bytes: usize, is_ready: bool) {
-        self.ready_share += (f64::from(is_ready) - self.ready_share) / MESSAGES_IN_SHARE;
+        self.ready_share.add(is_ready);
         self.message_bytes.add(bytes as f64);
     }
 
@@ -73,7 +73,7 @@ impl Traffic {
     pub fn needed_rate(&self, now: Instant) -> f64 {
         let peak =
             self.steering_memory().map_or(0.0, |memory| self.peak_started.get(memory.max(PEAK_MEMORY_SECONDS), now));
-        peak * self.ready_share
+        peak * self.ready_share.get()
     }
 
     pub fn events_per_second(&self, now: Instant) -> f64 {

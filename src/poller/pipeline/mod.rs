@@ -103,7 +103,7 @@ impl Pipeline {
         while let Some(key) = self.parts.source.next_lapsed(now) {
             route::abandon(&mut self.parts, key, now);
         }
-        self.next_call(now).or_else(|| self.next_upkeep(now)).or_else(|| self.next_receive(now))
+        self.next_call(now).or_else(|| self.next_sqs_call(now)).or_else(|| self.next_receive(now))
     }
 
     fn next_call(&mut self, now: Instant) -> Option<Action> {
@@ -129,7 +129,7 @@ impl Pipeline {
         self.parts.dispatcher.set_ceilings(ceilings);
     }
 
-    fn next_upkeep(&mut self, now: Instant) -> Option<Action> {
+    fn next_sqs_call(&mut self, now: Instant) -> Option<Action> {
         let is_in_a_hurry = self.is_draining() || self.is_short_of_memory();
         let Parts { source, table, dispatcher } = &mut self.parts;
         let (round_trip, open_receives) = (source.round_trip(), source.open_receives());
@@ -143,7 +143,7 @@ impl Pipeline {
                 Urgency::FreeGroups(dispatcher.call_time().unwrap_or_default().mul_f64(GROUP_LINGER))
             }
         };
-        source.next_upkeep(table, urgency, now).map(Action::Sqs)
+        source.next_sqs_call(table, urgency, now).map(Action::Sqs)
     }
 
     fn next_receive(&mut self, now: Instant) -> Option<Action> {

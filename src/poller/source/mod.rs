@@ -79,7 +79,7 @@ impl Source {
     }
 
     /// The next call that is not a receive.
-    pub fn next_upkeep(
+    pub fn next_sqs_call(
         &mut self,
         table: &InFlight,
         urgency: impl FnOnce() -> Urgency,

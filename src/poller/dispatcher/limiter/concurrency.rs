@@ -24,6 +24,10 @@ const OPENING_CALLS: usize = 2;
 /// While no call has ended, one more is allowed after half the timeout, or after this long.
 const LONGEST_OPENING_WAIT: Duration = Duration::from_mins(5);
 
+/// A round that calls for this many times its concurrency, or for this part of it, is more than noise.
+const CLEAR_GROWTH: f64 = 1.5;
+const CLEAR_CUT: f64 = 0.75;
+
 /// A probe goes on while halving the limit keeps this much of the throughput.
 const THROUGHPUT_HOLDS: f64 = 0.72;
 
@@ -36,6 +40,9 @@ const FADES_AFTER: Duration = Duration::from_mins(1);
 
 /// Calls a second. Lambda's provisioned mode adds about 17.
 const STATED_RAMP: f64 = 20.0;
+
+/// The ramp waits while less than this part of it is in use, so that a quiet queue does not raise the limit.
+const RAMP_IN_USE: f64 = 0.75;
 
 /// What the binding says of the function's capacity.
 #[derive(Clone, Copy, Debug)]
@@ -120,7 +127,8 @@ impl ConcurrencyLimit {
 
     /// The limit, unless it is the ceiling and the function is known to keep up with that.
     pub fn bound(&self) -> Option<usize> {
-        let keeps_up = self.latest.is_some_and(|point| self.is_at_ceiling(point) && !self.is_slower(point, SAME_TIME));
+        let keeps_up =
+            self.latest.is_some_and(|point| self.is_at_ceiling(point) && !self.is_slower(point.seconds, SAME_TIME));
         if self.limit == self.stated.ceiling && (keeps_up || !self.stated.may_add_pods) {
             return None;
         }
@@ -135,10 +143,10 @@ impl ConcurrencyLimit {
         self.endpoint_calls = calls;
     }
 
-    /// Lets time pass. `is_idle` says that slots are free for lack of messages, and for no other reason.
-    pub fn tick(&mut self, open_calls: usize, is_idle: bool, now: Instant) {
+    /// Lets time pass. The limit fades only while the function is healthy, as an outage leaves slots unused too.
+    pub fn tick(&mut self, open_calls: usize, is_healthy: bool, now: Instant) {
         let elapsed = now - std::mem::replace(&mut self.ticked, now);
-        if let Some(reached) = self.ramp.as_mut().filter(|reached| open_calls as f64 >= **reached * 0.75) {
+        if let Some(reached) = self.ramp.as_mut().filter(|reached| open_calls as f64 >= **reached * RAMP_IN_USE) {
             *reached = (*reached + STATED_RAMP * elapsed.as_secs_f64()).min(self.stated.ramp_to as f64);
             self.limit = self.limit.max(*reached as usize).min(self.stated.ceiling);
         }
@@ -147,7 +155,7 @@ impl ConcurrencyLimit {
             self.last_start = now;
             self.set_limit(self.limit + 1);
         }
-        if !is_idle || open_calls * 2 > self.limit {
+        if !is_healthy || open_calls * 2 > self.limit {
             self.used = now;
         } else if now >= self.used + FADES_AFTER {
             self.used = now;
@@ -200,7 +208,7 @@ impl ConcurrencyLimit {
     fn back_off(&mut self, other_calls: usize) -> bool {
         let mut limit_before = self.probe.map_or(self.limit, |probe| probe.limit_before);
         // Where calls queued, half of the limit is enough to keep the workers busy.
-        if self.latest.is_some_and(|point| self.is_slower(point, QUEUEING)) {
+        if self.latest.is_some_and(|point| self.is_slower(point.seconds, QUEUEING)) {
             limit_before = limit_before.div_ceil(2);
         }
         let is_first = self.timeouts.setback().is_none();
@@ -260,18 +268,18 @@ impl ConcurrencyLimit {
         let target = self.target(point);
         let is_near_timeout = point.longest_seconds > self.timeout.as_secs_f64() / 2.0;
         let is_blocking_pods = self.stated.may_add_pods && self.is_at_ceiling(point);
-        let is_slow = self.is_slower(point, if is_blocking_pods { SAME_TIME } else { QUEUEING });
+        let is_slow = self.is_slower(point.seconds, if is_blocking_pods { SAME_TIME } else { QUEUEING });
         if !is_slow || !(point.is_reliable() || is_near_timeout) {
             self.slow_rounds = 0;
             self.was_too_high = false;
             self.set_limit(self.limit.max(target as usize));
-            let can_grow = target >= point.concurrency * 1.5 && self.limit < self.stated.ceiling;
+            let can_grow = target >= point.concurrency * CLEAR_GROWTH && self.limit < self.stated.ceiling;
             return self.round.restart(if can_grow { Length::Quick } else { Length::Full });
         }
 
         self.slow_rounds += 1;
         self.ramp = None;
-        let is_too_high = target < point.concurrency * 0.75;
+        let is_too_high = target < point.concurrency * CLEAR_CUT;
         let is_blocking_growth = point.most_open >= self.limit && self.limit < self.stated.ceiling;
         let is_check_due = self.slow_rounds >= self.rounds_to_check && (is_blocking_growth || is_blocking_pods);
         // One slow round may be a passing spell, which is cheaper to wait out.
@@ -311,7 +319,7 @@ impl ConcurrencyLimit {
     fn continue_probe(&mut self, probe: Probe, point: Point) {
         let kept = point.throughput() / probe.previous.throughput();
         self.improve_baseline(point);
-        let still_queues = self.is_slower(Point { seconds: point.last_seconds.min(point.seconds), ..point }, QUEUEING);
+        let still_queues = self.is_slower(point.last_seconds.min(point.seconds), QUEUEING);
         // Less load cannot make calls slower, so then the function has changed, and nothing can be concluded.
         if point.seconds > probe.previous.seconds * QUEUEING && self.limit > 1 {
             self.was_too_high = true;
@@ -337,8 +345,8 @@ impl ConcurrencyLimit {
         self.baseline.unwrap_or(Baseline(point)).limit_for(point, self.timeout, self.timeouts.are_recent())
     }
 
-    fn is_slower(&self, point: Point, factor: f64) -> bool {
-        self.baseline.is_some_and(|baseline| baseline.is_exceeded(point.seconds, factor))
+    fn is_slower(&self, seconds: f64, factor: f64) -> bool {
+        self.baseline.is_some_and(|baseline| baseline.is_exceeded(seconds, factor))
     }
 
     fn is_at_ceiling(&self, point: Point) -> bool {

@@ -116,12 +116,12 @@ impl Limiter {
     /// How many calls may be open, and which bound says so.
     pub fn slots(&self) -> (usize, LimitedBy) {
         let by_pollers = self.ceilings.pollers as usize * CALLS_PER_POLLER;
-        let by_others = self.slots_given_pollers();
+        let by_others = self.slots_apart_from_pollers();
         // Pollers are named only if more of them would help.
         if by_pollers < by_others.0 { (by_pollers, LimitedBy::Pollers) } else { by_others }
     }
 
-    fn slots_given_pollers(&self) -> (usize, LimitedBy) {
+    fn slots_apart_from_pollers(&self) -> (usize, LimitedBy) {
         let others = [
             (self.concurrency.bound(), LimitedBy::Target),
             (self.limits.concurrency, LimitedBy::Limits),
@@ -138,7 +138,7 @@ impl Limiter {
 
     /// How many more calls are worth having messages for. Pollers are added as soon as they are needed.
     pub fn free_slots(&self, now: Instant) -> usize {
-        let slots = self.slots_given_pollers().0.min(self.concurrency.limit());
+        let slots = self.slots_apart_from_pollers().0.min(self.concurrency.limit());
         slots.saturating_sub(self.open_calls).min(self.pacer.likely_starts(self.open_calls, now))
     }
 

@@ -103,7 +103,7 @@ impl Pacer {
         self.last_refusal.is_some_and(|last| now < last + LONGEST_PAUSE)
     }
 
-    /// How many more calls are worth having messages for.
+    /// How many more calls are worth having messages for. Soon after a refusal, that is about twice those open.
     pub fn likely_starts(&self, open_calls: usize, now: Instant) -> usize {
         let unpaced = self.unpaced_calls().saturating_sub(open_calls);
         if self.is_pacing() {
@@ -131,7 +131,7 @@ impl Pacer {
         // A timer that fires a little late must not widen the gaps.
         let slot = self.next_start.map_or(now, |due| due.max(now - TIMER_LATENESS).min(now));
         let mut gap = if self.is_pacing() { self.gap_seconds() } else { 0.0 };
-        // Or a few calls that are taken could set off hundreds at once, before any refusal is back.
+        // Each start narrows the gap, so with no floor hundreds could start before any refusal is back.
         if self.has_refused_lately(now) {
             gap = gap.max(1.0 / (2.0 * self.taken.get(TAKEN_MEMORY_SECONDS, now) + FASTEST_VOLLEY));
         }
@@ -164,7 +164,7 @@ impl Pacer {
             1.0
         };
 
-        // Calls closer together than timers can tell start as one volley, so that much rise is always needed.
+        // With a gap shorter than a timer can keep, calls still start together. So the score may always rise past that gap.
         let most = start.score.max(score_for(TIMER_LATENESS.as_secs_f64())) + LARGEST_RISE;
         let most = most.min(score_for(LONGEST_GAP_SECONDS) + CREDIT);
         self.score = (self.score + start.credit + penalty).min(most).max(self.score);

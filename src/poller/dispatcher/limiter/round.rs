@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// A full round has this many calls. Once it has lasted `LONG_ROUND`, a reliable number is enough.
+/// A full round has this many calls. Once it has lasted `LONG_ROUND`, the smaller number is enough.
 const FULL_ROUND_CALLS: usize = 100;
-const RELIABLE_CALLS: usize = 16;
+const FEWEST_ROUND_CALLS: usize = 16;
 const LONG_ROUND: Duration = Duration::from_secs(5);
 
-/// A probe may cost throughput, so it settles for a reliable number sooner.
+/// A probe may cost throughput, so it settles for the smaller number sooner.
 const LONG_PROBE_ROUND: Duration = Duration::from_millis(250);
 
 /// Calls of under a millisecond would fill a round within one hiccup of the machine.
@@ -106,8 +106,8 @@ impl Round {
         let is_full = self.admitted >= FULL_ROUND_CALLS && age >= SHORTEST_ROUND;
         let has_enough_calls = match self.length {
             Length::Quick => self.admitted >= 2,
-            Length::Probe => is_full || (self.admitted >= RELIABLE_CALLS && age >= LONG_PROBE_ROUND),
-            Length::Full => is_full || (self.admitted >= RELIABLE_CALLS && age >= LONG_ROUND),
+            Length::Probe => is_full || (self.admitted >= FEWEST_ROUND_CALLS && age >= LONG_PROBE_ROUND),
+            Length::Full => is_full || (self.admitted >= FEWEST_ROUND_CALLS && age >= LONG_ROUND),
         };
         if has_spanned_the_slots && has_enough_calls {
             self.closed.get_or_insert(now);
