@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use serde::Serialize;
 
 use super::Letter;
-use crate::filter::{self, Filter};
+use crate::filter::Filters;
 use crate::queue::QueueAddress;
 use crate::target::{Record, Source};
 
@@ -37,7 +37,7 @@ pub struct Selection {
     pub codes: Vec<String>,
     pub older_than: Option<Duration>,
     pub newer_than: Option<Duration>,
-    pub filters: Vec<Filter>,
+    pub filters: Filters,
 }
 
 impl Selection {
@@ -55,7 +55,7 @@ impl Selection {
         let is_chosen = (self.codes.is_empty() || self.codes.contains(&letter.failure.code))
             && self.older_than.is_none_or(|least| age >= least)
             && self.newer_than.is_none_or(|most| age <= most)
-            && filter::passes(&self.filters, || message.body.text(), || Record::new(message.clone(), queue).metadata());
+            && self.filters.pass(|| message.body.text(), || Record::new(message.clone(), queue).metadata());
         is_chosen.then_some(()).ok_or(Stay::NotSelected)
     }
 }

@@ -1,8 +1,10 @@
-//! One entry in a pattern's list of values: a literal, or an operator.
+//! A pattern's list of values, each a literal or an operator.
 
+use std::cell::OnceCell;
 use std::net::IpAddr;
 use std::ops::{Bound, RangeBounds};
 
+use foldhash::HashSet;
 use ipnet::IpNet;
 use serde_json::Value;
 
@@ -11,37 +13,111 @@ use super::wildcard::Wildcard;
 pub const OPERATORS: [&str; 8] =
     ["anything-but", "cidr", "equals-ignore-case", "exists", "numeric", "prefix", "suffix", "wildcard"];
 
-#[derive(Clone, Debug)]
-pub enum Matcher {
-    Exists(bool),
-    /// A string, a boolean or null.
-    Equals(Value),
+/// Comparing this many bytes of text counts as one step of a scan.
+const BYTES_IN_A_STEP: usize = 16;
+
+/// A value that is neither an object nor an array.
+pub enum Leaf<'a> {
+    Null,
+    Bool(bool),
     /// Numbers compare as doubles, so 300 equals 300.0.
+    Number(f64),
+    Text {
+        text: &'a str,
+        in_lower_case: OnceCell<String>,
+    },
+}
+
+impl<'a> Leaf<'a> {
+    pub fn text(text: &'a str) -> Self {
+        Self::Text { text, in_lower_case: OnceCell::new() }
+    }
+
+    pub fn of(value: &'a Value) -> Option<Self> {
+        match value {
+            Value::Null => Some(Self::Null),
+            Value::Bool(value) => Some(Self::Bool(*value)),
+            Value::Number(number) => number.as_f64().map(Self::Number),
+            Value::String(text) => Some(Self::text(text)),
+            Value::Array(_) | Value::Object(_) => None,
+        }
+    }
+}
+
+/// A list, of which one entry must match. Literals are looked up, so a long list of them costs no more than one.
+#[derive(Clone, Debug, Default)]
+pub struct AnyOf {
+    texts: HashSet<String>,
+    numbers: HashSet<u64>,
+    others: Vec<Matcher>,
+    accepts_absence: bool,
+    /// How many comparisons one leaf can take.
+    comparisons: usize,
+}
+
+impl AnyOf {
+    /// The error is the cause; the caller knows the place.
+    pub fn add(&mut self, entry: &Value) -> Result<(), String> {
+        match Leaf::of(entry) {
+            Some(Leaf::Null) => self.add_matcher(Matcher::Null),
+            Some(Leaf::Bool(value)) => self.add_matcher(Matcher::Bool(value)),
+            Some(Leaf::Number(number)) => drop(self.numbers.insert(bits(number))),
+            Some(Leaf::Text { text, .. }) => drop(self.texts.insert(text.into())),
+            None if entry.is_array() => return Err("a list cannot hold another list".into()),
+            None => {
+                let (operator, operand) = single_field(entry).ok_or("must hold exactly one operator")?;
+                self.add_matcher(Matcher::operator(operator, operand)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_matcher(&mut self, matcher: Matcher) {
+        self.accepts_absence |= matches!(matcher, Matcher::Exists(false));
+        self.comparisons += if let Matcher::AnythingBut(excluded) = &matcher { 1 + excluded.comparisons } else { 1 };
+        self.others.push(matcher);
+    }
+
+    /// Whether a field with no leaf matches.
+    pub fn accepts_absence(&self) -> bool {
+        self.accepts_absence
+    }
+
+    pub fn matches(&self, leaf: &Leaf<'_>) -> bool {
+        let is_listed = match leaf {
+            Leaf::Number(number) => self.numbers.contains(&bits(*number)),
+            Leaf::Text { text, .. } => self.texts.contains(*text),
+            Leaf::Null | Leaf::Bool(_) => false,
+        };
+        is_listed || self.others.iter().any(|matcher| matcher.matches(leaf))
+    }
+
+    /// The most steps that `matches` takes.
+    pub fn cost(&self, leaf: &Leaf<'_>) -> usize {
+        let length = if let Leaf::Text { text, .. } = leaf { text.len() } else { 0 };
+        (1 + self.comparisons) * (1 + length / BYTES_IN_A_STEP)
+    }
+}
+
+/// Adding zero turns -0 into 0, which has other bits but is equal.
+fn bits(number: f64) -> u64 {
+    (number + 0.0).to_bits()
+}
+
+#[derive(Clone, Debug)]
+enum Matcher {
+    Exists(bool),
+    Null,
+    Bool(bool),
     Numeric(Bound<f64>, Bound<f64>),
     Text(Wildcard),
     /// Holds its pattern in lower case.
     TextIgnoringCase(Wildcard),
     Cidr(IpNet),
-    AnythingBut(Vec<Matcher>),
+    AnythingBut(AnyOf),
 }
 
 impl Matcher {
-    /// The error is the cause; the caller knows the place.
-    pub fn parse(entry: &Value) -> Result<Self, String> {
-        match entry {
-            Value::Object(fields) => match fields.iter().collect::<Vec<_>>()[..] {
-                [(operator, operand)] => Self::operator(operator, operand),
-                _ => Err("must hold exactly one operator".into()),
-            },
-            Value::Array(_) => Err("a list cannot hold another list".into()),
-            literal => Ok(literal.as_f64().map_or_else(|| Self::Equals(literal.clone()), Self::exactly)),
-        }
-    }
-
-    fn exactly(number: f64) -> Self {
-        Self::Numeric(Bound::Included(number), Bound::Included(number))
-    }
-
     fn operator(operator: &str, operand: &Value) -> Result<Self, String> {
         let text = || operand.as_str().ok_or_else(|| format!("{operator} takes a string"));
         let affix = |text: &str| if operator == "prefix" { Wildcard::prefix(text) } else { Wildcard::suffix(text) };
@@ -62,43 +138,46 @@ impl Matcher {
         }
     }
 
-    fn exclusions(operand: &Value) -> Result<Vec<Self>, String> {
+    fn exclusions(operand: &Value) -> Result<AnyOf, String> {
         let (operator, values) =
             single_field(operand).map_or((None, operand), |(operator, values)| (Some(operator), values));
         let values = values.as_array().map_or(std::slice::from_ref(values), Vec::as_slice);
         let all = |test: fn(&Value) -> bool| !values.is_empty() && values.iter().all(test);
+        let mut excluded = AnyOf::default();
         match operator {
-            None if all(Value::is_string) || all(Value::is_number) => values.iter().map(Self::parse).collect(),
+            None if all(Value::is_string) || all(Value::is_number) => {
+                values.iter().try_for_each(|value| excluded.add(value))?;
+            }
             Some("prefix" | "suffix") if values.iter().any(|value| value == "") => {
-                Err("anything-but cannot take an empty prefix or suffix".into())
+                return Err("anything-but cannot take an empty prefix or suffix".into());
             }
             Some(operator @ ("prefix" | "suffix" | "wildcard" | "equals-ignore-case")) if all(Value::is_string) => {
-                values.iter().map(|value| Self::operator(operator, value)).collect()
+                for value in values {
+                    excluded.add_matcher(Self::operator(operator, value)?);
+                }
             }
-            _ => Err(
-                "anything-but takes strings or numbers, or prefix, suffix, wildcard or equals-ignore-case with strings"
-                    .into(),
-            ),
+            _ => {
+                let accepted = "strings or numbers, or prefix, suffix, wildcard or equals-ignore-case with strings";
+                return Err(format!("anything-but takes {accepted}"));
+            }
         }
+        Ok(excluded)
     }
 
-    /// Only leaves count, and any element of an array may be the one.
-    pub fn matches(&self, value: Option<&Value>) -> bool {
-        let found = value.is_some_and(|value| self.matches_any_leaf(value));
-        found != matches!(self, Self::Exists(false))
-    }
-
-    fn matches_any_leaf(&self, value: &Value) -> bool {
-        match (self, value) {
-            (_, Value::Array(items)) => items.iter().any(|item| self.matches_any_leaf(item)),
-            (_, Value::Object(_)) => false,
-            (Self::Exists(_), _) => true,
-            (Self::Equals(literal), _) => literal == value,
-            (Self::Numeric(low, high), _) => value.as_f64().is_some_and(|number| (*low, *high).contains(&number)),
-            (Self::AnythingBut(excluded), _) => !excluded.iter().any(|matcher| matcher.matches_any_leaf(value)),
-            (Self::Text(pattern), Value::String(text)) => pattern.matches(text),
-            (Self::TextIgnoringCase(pattern), Value::String(text)) => pattern.matches(&lower_case(text)),
-            (Self::Cidr(network), Value::String(text)) => text.parse::<IpAddr>().is_ok_and(|ip| network.contains(&ip)),
+    fn matches(&self, leaf: &Leaf<'_>) -> bool {
+        match (self, leaf) {
+            (Self::Exists(is_wanted), _) => *is_wanted,
+            (Self::Null, Leaf::Null) => true,
+            (Self::Bool(wanted), Leaf::Bool(value)) => wanted == value,
+            (Self::Numeric(low, high), Leaf::Number(number)) => (*low, *high).contains(number),
+            (Self::AnythingBut(excluded), _) => !excluded.matches(leaf),
+            (Self::Text(pattern), Leaf::Text { text, .. }) => pattern.matches(text),
+            (Self::TextIgnoringCase(pattern), Leaf::Text { text, in_lower_case }) => {
+                pattern.matches(in_lower_case.get_or_init(|| lower_case(text)))
+            }
+            (Self::Cidr(network), Leaf::Text { text, .. }) => {
+                text.parse::<IpAddr>().is_ok_and(|ip| network.contains(&ip))
+            }
             _ => false,
         }
     }
@@ -119,7 +198,7 @@ fn numeric(operand: &Value) -> Option<Matcher> {
     };
     let terms = operand.as_array()?.chunks(2).map(|term| Some((term[0].as_str()?, term.get(1)?.as_f64()?)));
     match terms.collect::<Option<Vec<_>>>()?[..] {
-        [("=", number)] => Some(Matcher::exactly(number)),
+        [("=", number)] => Some(Matcher::Numeric(Bound::Included(number), Bound::Included(number))),
         [(above @ (">" | ">="), low)] => Some(Matcher::Numeric(bound(above, low), Bound::Unbounded)),
         [(below @ ("<" | "<="), high)] => Some(Matcher::Numeric(Bound::Unbounded, bound(below, high))),
         [(above @ (">" | ">="), low), (below @ ("<" | "<="), high)] if low < high => {
@@ -134,11 +213,13 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::filter::Pattern;
 
     #[test]
     fn each_operator_matches_one_value_and_not_another() {
         for (entry, yes, no) in [
             (json!(300), json!(300.0), json!("300")),
+            (json!(0), json!(-0.0), json!(false)),
             (json!(null), json!(null), json!("null")),
             (json!({"exists": true}), json!(null), json!({"a": 1})),
             (json!({"exists": false}), json!([]), json!(false)),
@@ -151,8 +232,9 @@ mod tests {
             (json!({"anything-but": [1, 2]}), json!([1, 3]), json!(2.0)),
             (json!({"anything-but": {"prefix": ["a", "b"]}}), json!(12), json!("bc")),
         ] {
-            let matcher = Matcher::parse(&entry).unwrap();
-            assert_eq!((matcher.matches(Some(&yes)), matcher.matches(Some(&no))), (true, false), "{entry}");
+            let pattern = Pattern::parse(&json!({"a": [entry]}).to_string()).unwrap();
+            let matches = |value| pattern.matches(&json!({"a": value}).to_string());
+            assert_eq!((matches(yes), matches(no)), (true, false), "{entry}");
         }
     }
 
@@ -170,7 +252,7 @@ mod tests {
             json!({"anything-but": [1, "a"]}),
             json!({"anything-but": {"numeric": [">", 1]}}),
         ] {
-            assert!(Matcher::parse(&entry).is_err(), "{entry}");
+            assert!(AnyOf::default().add(&entry).is_err(), "{entry}");
         }
     }
 }

@@ -4,18 +4,16 @@
 
 mod matcher;
 mod pattern;
+mod scan;
 mod wildcard;
 
 use std::borrow::Cow;
-use std::cell::LazyCell;
-use std::collections::BTreeMap;
 
 use serde::de::IgnoredAny;
-use serde_json::Value;
-use serde_json::value::RawValue;
 
-use self::pattern::Field;
+use self::matcher::Leaf;
 pub use self::pattern::{Pattern, PatternError};
+use self::scan::{Index, PlaceId, ROOT, Scan};
 
 const RECORD_FIELDS: [&str; 10] = [
     "body",
@@ -32,12 +30,7 @@ const RECORD_FIELDS: [&str; 10] = [
 
 /// A pattern for an SQS record.
 #[derive(Clone, Debug)]
-pub struct Filter {
-    pattern: Pattern,
-    /// The fields of a record, and of its body, that the pattern looks at.
-    record_fields: Vec<String>,
-    body_fields: Vec<String>,
-}
+pub struct Filter(Pattern);
 
 impl Filter {
     /// Lambda accepts a pattern on a field that no record has, and then deletes every message.
@@ -47,73 +40,74 @@ impl Filter {
             let cause = r#"no record has this field, so every message would be deleted; put it inside {"body": {...}}"#;
             return Err(PatternError::at(name, cause));
         }
-        let owned = |names: Vec<&str>| names.into_iter().map(String::from).collect();
-        Ok(Self {
-            record_fields: owned(pattern.top_level_names()),
-            body_fields: owned(pattern.names_inside("body")),
-            pattern,
+        Ok(Self(pattern))
+    }
+}
+
+/// Filters that are applied together, in one pass over a message.
+#[derive(Clone, Debug)]
+pub struct Filters(Index);
+
+impl Filters {
+    pub fn new(filters: &[Filter]) -> Self {
+        Self(Index::new(filters.iter().map(|filter| &filter.0)))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether a message is to be delivered. `metadata` gives the JSON of its record without the body.
+    /// Each part is decoded only if a filter looks at it.
+    pub fn pass<'a>(&self, body: impl FnOnce() -> Cow<'a, str>, metadata: impl FnOnce() -> String) -> bool {
+        let Self(index) = self;
+        if index.is_empty() {
+            return true;
+        }
+        let mut record = Scan::new(index);
+        if index.top_level().keys().any(|name| name != "body") && record.read_json(ROOT, &metadata()).is_err() {
+            return true;
+        }
+        let Some(&place) = index.top_level().get("body") else {
+            return index.any_matches(&|field| record.matches(field));
+        };
+        let body = Body::read(index, place, &body());
+        index.any_matches(&|field| {
+            if !index.fields_at(place).contains(&field) {
+                return record.matches(field);
+            }
+            let Some(Body { as_json, as_text }) = &body else { return true };
+            let scan = if index.has_values(field) { as_text } else { as_json };
+            scan.as_ref().is_some_and(|scan| scan.matches(field))
         })
     }
 }
 
-/// Whether a message is to be delivered. `metadata` gives the JSON of its record without the body.
-/// Each part is decoded only if a filter looks at it, and then once.
-pub fn passes<'a>(filters: &[Filter], body: impl FnOnce() -> Cow<'a, str>, metadata: impl FnOnce() -> String) -> bool {
-    let body = LazyCell::new(|| Body::of(&body(), |name| filters.iter().any(|each| has(&each.body_fields, name))));
-    let metadata =
-        LazyCell::new(|| excerpt(&metadata(), |name| filters.iter().any(|each| has(&each.record_fields, name))));
-    let judge = |name: &str, field: &Field| match name {
-        "body" => body.matches(field),
-        _ => metadata.as_ref().is_none_or(|metadata| field.matches(metadata.get(name))),
-    };
-    filters.is_empty() || filters.iter().any(|filter| filter.pattern.holds(&judge))
-}
-
-/// The key `a.b` is part of the field `a`.
-fn has(fields: &[String], key: &str) -> bool {
-    fields.iter().any(|field| key.split('.').next() == Some(field))
-}
-
-/// The wanted keys of a JSON object. Passing over the others costs far less than building them.
-fn excerpt(json: &str, is_wanted: impl Fn(&str) -> bool) -> Option<Value> {
-    let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json).ok()?;
-    fields
-        .into_iter()
-        .filter(|(key, _)| is_wanted(key))
-        .map(|(key, raw)| Some((key, raw.get().parse::<Value>().ok()?)))
-        .collect()
-}
-
 /// A pattern with fields applies to a JSON body only, and a list of values to a plain one only.
-enum Body {
-    Object(Value),
-    Plain(Value),
-    /// Lambda does not say which of the two a JSON array is, so either reading may match.
-    Array {
-        parsed: Value,
-        text: Value,
-    },
-    /// JSON that is nested too deeply, or has a number too large, to be read.
-    Unreadable,
+/// Lambda does not say which of the two a JSON array is, so it is read as both.
+struct Body<'a> {
+    as_json: Option<Scan<'a>>,
+    as_text: Option<Scan<'a>>,
 }
 
-impl Body {
-    fn of(text: &str, is_wanted: impl Fn(&str) -> bool) -> Self {
-        match excerpt(text, is_wanted).map_or_else(|| serde_json::from_str(text), Ok) {
-            Ok(object @ Value::Object(_)) => Self::Object(object),
-            Ok(parsed @ Value::Array(_)) => Self::Array { parsed, text: text.into() },
-            Err(_) if serde_json::from_str::<IgnoredAny>(text).is_ok() => Self::Unreadable,
-            _ => Self::Plain(text.into()),
+impl<'a> Body<'a> {
+    /// Gives nothing for a body that is nested too deeply, has a number too large, or is too costly to judge.
+    fn read(index: &'a Index, place: PlaceId, text: &str) -> Option<Self> {
+        let (start, mut as_json) = (text.trim_start(), None);
+        if start.starts_with(['{', '[']) {
+            let mut scan = Scan::new(index);
+            if scan.read_json(place, text).is_ok() {
+                as_json = Some(scan);
+            } else if serde_json::from_str::<IgnoredAny>(text).is_ok() {
+                return None;
+            }
         }
-    }
-
-    fn matches(&self, field: &Field) -> bool {
-        match (self, field.has_values()) {
-            (Self::Object(json) | Self::Array { parsed: json, .. }, false) => field.matches(Some(json)),
-            (Self::Plain(text) | Self::Array { text, .. }, true) => field.matches(Some(text)),
-            (Self::Unreadable, _) => true,
-            _ => false,
+        if as_json.is_some() && start.starts_with('{') {
+            return Some(Self { as_json, as_text: None });
         }
+        let mut as_text = Scan::new(index);
+        as_text.read_leaf::<serde_json::Error>(place, &Leaf::text(text)).ok()?;
+        Some(Self { as_json, as_text: Some(as_text) })
     }
 }
 
@@ -146,11 +140,22 @@ mod tests {
         ] {
             let metadata = || json!({"messageAttributes": {"kind": {"stringValue": "order"}}}).to_string();
             assert_eq!(
-                passes(&[Filter::parse(pattern).unwrap()], || body.into(), metadata),
+                Filters::new(&[Filter::parse(pattern).unwrap()]).pass(|| body.into(), metadata),
                 expected,
                 "{pattern} on {body}"
             );
         }
+    }
+
+    #[test]
+    fn long_lists_of_literals_are_judged_on_the_largest_body_and_endless_comparisons_are_not() {
+        let body = json!({"a": vec![0; 500_000]}).to_string();
+        let passes = |values: serde_json::Value| {
+            let filter = Filter::parse(&json!({"body": {"a": values}}).to_string()).unwrap();
+            Filters::new(&vec![filter; 10]).pass(|| body.as_str().into(), String::new)
+        };
+        assert!(!passes((1..1000).collect()));
+        assert!(passes((1..150).map(|n| json!({"numeric": [">", n]})).collect()));
     }
 
     #[test]

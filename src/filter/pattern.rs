@@ -1,11 +1,11 @@
 //! The structure of a pattern: fields that must all match, and `$or`.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use super::matcher::{Matcher, OPERATORS};
+use super::matcher::{AnyOf, OPERATORS};
+use super::scan::{Index, ROOT, Scan};
 
 /// Lambda's limit.
 const MAX_CHARS: usize = 4096;
@@ -23,16 +23,15 @@ impl PatternError {
 
 #[derive(Clone, Debug, Default)]
 pub struct Pattern {
-    fields: BTreeMap<String, Field>,
+    pub(super) fields: BTreeMap<String, Field>,
     /// One pattern of each list must match.
-    alternatives: Vec<Vec<Pattern>>,
+    pub(super) alternatives: Vec<Vec<Pattern>>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Field {
-    /// One of them must match, if there are any.
-    values: Vec<Matcher>,
-    inside: Pattern,
+    pub values: Option<AnyOf>,
+    pub inside: Pattern,
 }
 
 impl Pattern {
@@ -95,30 +94,11 @@ impl Pattern {
         }
     }
 
-    pub fn matches(&self, event: &Value) -> bool {
-        self.matches_within(Some(event))
-    }
-
-    /// In an array, all the fields must match within one element.
-    fn matches_within(&self, value: Option<&Value>) -> bool {
-        match value {
-            Some(Value::Array(items)) if !items.is_empty() => items.iter().any(|item| self.matches_within(Some(item))),
-            _ => {
-                let object = value.and_then(Value::as_object);
-                self.holds(&|name, field| field.matches(object.and_then(|object| child(object, name)).as_deref()))
-            }
-        }
-    }
-
-    /// Combines the verdicts that `judge` gives on single fields.
-    pub(super) fn holds(&self, judge: &dyn Fn(&str, &Field) -> bool) -> bool {
-        self.fields.iter().all(|(name, field)| judge(name, field))
-            && self.alternatives.iter().all(|branches| branches.iter().any(|branch| branch.holds(judge)))
-    }
-
-    pub(super) fn names_inside(&self, field: &str) -> Vec<&str> {
-        let in_branches = self.alternatives.iter().flatten().flat_map(|branch| branch.names_inside(field));
-        self.fields.get(field).into_iter().flat_map(|field| field.inside.top_level_names()).chain(in_branches).collect()
+    /// Whether a JSON object matches, or cannot be judged.
+    pub fn matches(&self, json: &str) -> bool {
+        let index = Index::new([self]);
+        let mut scan = Scan::new(&index);
+        scan.read_json(ROOT, json).is_err() || index.any_matches(&|field| scan.matches(field))
     }
 
     pub(super) fn top_level_names(&self) -> Vec<&str> {
@@ -135,23 +115,14 @@ impl Field {
                 Err(PatternError::at(place, "an empty list matches nothing; list a value"))
             }
             Value::Array(items) => {
-                let parse = |(index, item)| {
-                    Matcher::parse(item).map_err(|cause| PatternError::at(&format!("{place}[{index}]"), &cause))
-                };
-                self.values = items.iter().enumerate().map(parse).collect::<Result<_, _>>()?;
+                let values = self.values.insert(AnyOf::default());
+                for (index, item) in items.iter().enumerate() {
+                    values.add(item).map_err(|cause| PatternError::at(&format!("{place}[{index}]"), &cause))?;
+                }
                 Ok(())
             }
             _ => Err(PatternError::at(place, &format!("must be an object, or a list such as [{value}]"))),
         }
-    }
-
-    pub fn has_values(&self) -> bool {
-        !self.values.is_empty()
-    }
-
-    pub fn matches(&self, value: Option<&Value>) -> bool {
-        (!self.has_values() || self.values.iter().any(|matcher| matcher.matches(value)))
-            && self.inside.matches_within(value)
     }
 }
 
@@ -159,22 +130,6 @@ impl Field {
 fn branches<'a>(key: &str, value: &'a Value) -> Option<Vec<&'a Map<String, Value>>> {
     let is_pattern = |fields: &&Map<String, Value>| !fields.keys().any(|key| OPERATORS.contains(&key.as_str()));
     value.as_array().filter(|_| key == "$or")?.iter().map(|item| item.as_object().filter(is_pattern)).collect()
-}
-
-/// The value under `name`, with any keys of the form `name.rest` moved inside it.
-fn child<'a>(object: &'a Map<String, Value>, name: &str) -> Option<Cow<'a, Value>> {
-    let inner =
-        |(key, value): (&String, &Value)| Some((key.strip_prefix(name)?.strip_prefix('.')?.to_owned(), value.clone()));
-    let mut dotted: Map<_, _> = object.iter().filter_map(inner).collect();
-    match object.get(name) {
-        direct if dotted.is_empty() => direct.map(Cow::Borrowed),
-        Some(Value::Object(direct)) => {
-            dotted.extend(direct.clone());
-            Some(Cow::Owned(dotted.into()))
-        }
-        Some(direct) => Some(Cow::Owned(vec![direct.clone(), dotted.into()].into())),
-        None => Some(Cow::Owned(dotted.into())),
-    }
 }
 
 #[cfg(test)]
@@ -187,6 +142,7 @@ mod tests {
             (r#"{"a": {"b": [1], "c": [2]}}"#, r#"{"a": [{"b": 1}, {"b": 1, "c": 2}]}"#, true),
             (r#"{"a.b": [1], "a.c": [2]}"#, r#"{"a": [{"b": 1}, {"c": 2}]}"#, false),
             (r#"{"a": {"b": [1], "c": [2]}}"#, r#"{"a.b": 1, "a": {"c": 2}}"#, true),
+            (r#"{"a": {"b": [1], "c": [2]}}"#, r#"{"a.b": 1, "a": [{"c": 3}], "a.c": 2}"#, true),
             (r#"{"a": [3]}"#, r#"{"a": [[1], [2, [3.0]]]}"#, true),
             (r#"{"a": [1], "a": [2]}"#, r#"{"a": 2}"#, true),
             (r#"{"a": [1], "$or": [{"b": [1]}, {"$or": [{"c": [1]}, {"d": [1]}]}]}"#, r#"{"a": 1, "d": 1}"#, true),
@@ -194,7 +150,7 @@ mod tests {
             (r#"{"$or": [{"prefix": "x"}, "y"]}"#, r#"{"$or": "y"}"#, true),
             (r#"{"a": {"b": [{"exists": false}]}}"#, r#"{"a": []}"#, true),
         ] {
-            let matches = Pattern::parse(pattern).unwrap().matches(&serde_json::from_str(event).unwrap());
+            let matches = Pattern::parse(pattern).unwrap().matches(event);
             assert_eq!(matches, expected, "{pattern} on {event}");
         }
     }

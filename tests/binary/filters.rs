@@ -1,7 +1,7 @@
 //! Filters and SNS envelopes.
 
 use serde_json::{Value, json};
-use sqs_bridge::filter::{self, Filter, Pattern};
+use sqs_bridge::filter::{Filter, Filters, Pattern};
 
 use crate::harness::{Bridge, Function, Sqs, bodies, eventually};
 
@@ -20,18 +20,19 @@ fn check_recorded(file: &str, judge: impl Fn(&str, &Value) -> Option<bool>) {
 #[test]
 #[ignore = "needs AWS_RECORDINGS"]
 fn patterns_match_as_eventbridge_was_recorded_to() {
-    check_recorded("event-patterns.jsonl", |pattern, event| Some(Pattern::parse(pattern).ok()?.matches(event)));
+    check_recorded("event-patterns.jsonl", |pattern, event| {
+        Some(Pattern::parse(pattern).ok()?.matches(&event.to_string()))
+    });
 }
 
 #[test]
 #[ignore = "needs AWS_RECORDINGS"]
 fn filters_match_as_lambda_was_recorded_to() {
     check_recorded("esm-filter-cases.jsonl", |pattern, event| {
-        Some(filter::passes(
-            &[Filter::parse(pattern).ok()?],
-            || event["body"].as_str().unwrap().into(),
-            || event.to_string(),
-        ))
+        Some(
+            Filters::new(&[Filter::parse(pattern).ok()?])
+                .pass(|| event["body"].as_str().unwrap().into(), || event.to_string()),
+        )
     });
 }
 

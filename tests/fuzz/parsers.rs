@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 use sqs_bridge::api::spec::QueueRef;
-use sqs_bridge::filter::{self, Filter, Pattern};
+use sqs_bridge::filter::{Filter, Filters, Pattern};
 use sqs_bridge::queue::{Message, QueueAddress, is_queue_name, receive_reply, sns};
 use sqs_bridge::target::{Outcome, reply};
 
@@ -24,15 +24,15 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
 });
 
-/// A pattern and a body, a line each. Reading only a body's wanted fields must change no verdict.
+/// A pattern and a body, a line each. A JSON body gets the verdict that it would get as part of a record.
 fn patterns(text: &str) -> Option<()> {
     let (pattern, body) = text.split_once('\n')?;
     let pattern = format!(r#"{{"body": {pattern}}}"#);
-    let passes = filter::passes(&[Filter::parse(&pattern).ok()?], || body.into(), || "{}".into());
+    let passes = Filters::new(&[Filter::parse(&pattern).ok()?]).pass(|| body.into(), || "{}".into());
     let fields =
         pattern.parse::<Value>().ok()?.as_object().filter(|all| all.len() == 1 && all["body"].is_object()).cloned();
-    let whole = fields.and(body.parse().ok().filter(Value::is_object))?;
-    assert_eq!(passes, Pattern::parse(&pattern).unwrap().matches(&json!({"body": whole})));
+    fields.and(body.parse().ok().filter(Value::is_object))?;
+    assert_eq!(passes, Pattern::parse(&pattern).unwrap().matches(&format!(r#"{{"body": {body}}}"#)));
     Some(())
 }
 

@@ -14,7 +14,7 @@ use self::field::{duration, number};
 pub use self::target::{Destination, HeaderText, TargetSettings};
 use super::mounts::MountedKey;
 use super::spec::{self, Format, QueueBindingSpec};
-use crate::filter::Filter;
+use crate::filter::{Filter, Filters};
 use crate::queue::{self, QueueAddress};
 
 #[derive(Clone, Debug)]
@@ -25,7 +25,7 @@ pub struct Settings {
     pub suspend: bool,
     pub batch_size: usize,
     pub batching_window: Duration,
-    pub filters: Vec<Filter>,
+    pub filters: Filters,
     pub unwrap_sns: bool,
     pub capacity: Capacity,
     pub failures: Failures,
@@ -83,7 +83,7 @@ impl Settings {
     }
 }
 
-fn filters(filters: &[spec::Filter]) -> Result<Vec<Filter>, Invalid> {
+fn filters(filters: &[spec::Filter]) -> Result<Filters, Invalid> {
     if filters.len() > 10 {
         return Err(Invalid::new("filters", "must have at most 10 entries; join some with $or"));
     }
@@ -91,7 +91,7 @@ fn filters(filters: &[spec::Filter]) -> Result<Vec<Filter>, Invalid> {
         Filter::parse(&filter.pattern)
             .map_err(|error| Invalid::new(format!("filters[{index}].pattern"), error.to_string()))
     };
-    filters.iter().enumerate().map(parse).collect()
+    Ok(Filters::new(&filters.iter().enumerate().map(parse).collect::<Result<Vec<_>, _>>()?))
 }
 
 fn auth(auth: spec::Auth) -> Result<spec::Auth, Invalid> {

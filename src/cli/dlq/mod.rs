@@ -16,7 +16,7 @@ use super::terminal::json_line;
 use super::{Output, print, signals};
 use crate::api::spec::QueueRef;
 use crate::dlq::{Decision, Letter, MAX_KEPT, Route, Selection, Stay, Sweep, Tally};
-use crate::filter::Filter;
+use crate::filter::{Filter, Filters};
 use crate::queue::QueueAddress;
 use crate::target::Source;
 
@@ -159,7 +159,7 @@ impl Args {
             codes: self.codes.clone(),
             older_than: self.older_than,
             newer_than: self.newer_than,
-            filters: self.filters.clone(),
+            filters: Filters::new(&self.filters),
         }
     }
 }

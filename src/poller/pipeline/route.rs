@@ -11,7 +11,6 @@ use tracing::{debug, info};
 use super::Parts;
 use crate::api::Settings;
 use crate::api::failure::{self, Failure};
-use crate::filter;
 use crate::poller::dispatcher::Ended;
 use crate::poller::failure::{Cause, FailurePolicy};
 use crate::poller::in_flight::{Entry, Key, State};
@@ -54,7 +53,7 @@ impl Router {
             let alone = policy(&self.settings, parts).goes_alone(&message);
             let entry = self.open(message, &origin);
             let record = &entry.record;
-            let passes = filter::passes(&self.settings.filters, || record.message.body.text(), || record.metadata());
+            let passes = self.settings.filters.pass(|| record.message.body.text(), || record.metadata());
             let key = parts.table.insert(entry);
             parts.source.hold(key, &parts.table, terms);
             if passes {
