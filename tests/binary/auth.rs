@@ -10,6 +10,7 @@ use axum::middleware::{Next, from_fn};
 use http::HeaderMap;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use sqs_bridge::emulator::MemoryQueue;
 use sqs_bridge::queue::Outgoing;
 use sqs_bridge::telemetry::admin::Server;
@@ -173,4 +174,26 @@ async fn no_identity_at_all_is_reported_with_its_remedy() {
     let bridge = world.run(json!({}), |command| command.env_remove("AWS_ACCESS_KEY_ID")).await;
     assert!(bridge.shows("q", "NoCredentials").await.contains("auth.secretRef"));
     assert!(world.signers.lock().is_empty());
+}
+
+#[tokio::test]
+async fn the_keys_of_aws_login_are_used() {
+    let (world, session) = (World::start().await, "arn:aws:iam::111122223333:user/operator");
+    let home = world.folder.path();
+    write_file(&home.join("config"), &format!("[default]\nlogin_session = {session}\nregion = us-east-1\n"));
+    let expiry = humantime::format_rfc3339_seconds(SystemTime::now() + Duration::from_hours(1)).to_string();
+    let token = json!({
+        "accessToken": {"accessKeyId": "LOGIN", "secretAccessKey": "dummy", "sessionToken": "dummy", "accountId": "111122223333", "expiresAt": expiry},
+        "tokenType": "aws_sigv4", "refreshToken": "dummy", "clientId": "dummy", "dpopKey": "dummy",
+    });
+    write_file(
+        &home.join(format!(".aws/login/cache/{}.json", hex::encode(Sha256::digest(session)))),
+        &token.to_string(),
+    );
+    let _bridge = world
+        .run(json!({}), |command| {
+            command.env_remove("AWS_ACCESS_KEY_ID").env("HOME", home).env("AWS_CONFIG_FILE", home.join("config"))
+        })
+        .await;
+    world.delivers_as("LOGIN").await;
 }

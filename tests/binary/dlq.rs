@@ -1,12 +1,18 @@
 //! The `dlq` commands, on letters that the binary and others have left.
 
+use std::net::SocketAddr;
+use std::sync::Arc;
+
 use axum::routing::post;
 use axum::{Json, Router};
 use serde_json::{Value, json};
 use sqs_bridge::queue::{Attribute, Outgoing};
 use sqs_bridge::telemetry::admin::Server;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinHandle;
 
-use crate::harness::{Bridge, Sqs, bodies, eventually, output, serve};
+use crate::harness::{Bridge, Sqs, bodies, command, eventually, output, serve, write_file};
 
 /// Whether it succeeded, and all that it printed.
 async fn dlq(arguments: &str, manifest: &Value) -> (bool, String) {
@@ -125,4 +131,42 @@ async fn a_selection_that_could_break_fifo_order_is_refused() {
     sqs.broker.create("dead.fifo", &[("FifoQueue", "true")]).unwrap();
     let (succeeded, text) = dlq(&format!("redrive {} --code Http400", sqs.url("dead.fifo")), &Value::Null).await;
     assert!(!succeeded && text.contains("use --older-than or --limit"), "{text}");
+}
+
+#[tokio::test]
+async fn a_binding_in_the_cluster_is_read_through_a_proxy() {
+    let (sqs, function, folder) = (Sqs::start().await, hopeless().await, tempfile::tempdir().unwrap());
+    sqs.queue("dead", &["letter"]);
+    sqs.queue("a", &[]);
+    let stored = binding(&sqs, "a", &function);
+    let cluster = serve(Router::new().fallback(async move || Json(stored))).await.into();
+    let (proxy, tunnels) = tunnel_to(cluster).await;
+    // Nothing listens at this address, so only the proxy can lead to the binding.
+    let config = json!({
+        "clusters": [{"name": "c", "cluster": {"server": "http://127.0.0.1:1"}}],
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+        "users": [{"name": "u", "user": {}}],
+        "current-context": "c",
+    });
+    write_file(&folder.path().join("config"), &config.to_string());
+    let mut dlq = command();
+    dlq.args(["dlq", "peek", "a"]).env("KUBECONFIG", folder.path().join("config"));
+    let output = dlq.env("HTTPS_PROXY", format!("http://{proxy}")).output().await.unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("letter"), "{output:?}");
+    tunnels.abort();
+}
+
+/// A proxy that leads every CONNECT to one server.
+async fn tunnel_to(server: Arc<Server>) -> (SocketAddr, JoinHandle<()>) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    let task = tokio::spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            let (mut client, mut head) = (BufReader::new(client), String::new());
+            while !head.ends_with("\r\n\r\n") && client.read_line(&mut head).await.unwrap() > 0 {}
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+            drop(copy_bidirectional(&mut client, &mut TcpStream::connect(server.address).await.unwrap()).await);
+        }
+    });
+    (address, task)
 }

@@ -98,8 +98,12 @@ impl Args {
 
     async fn binding_in_cluster(&self) -> Result<Settings> {
         let client = Client::try_default().await;
-        let client = client
-            .map_err(|_| anyhow!("no cluster is configured; set KUBECONFIG, pass -f FILE, or give the queue's URL"))?;
+        let client = client.map_err(|error| match error {
+            kube::Error::InferConfig(_) => {
+                anyhow!("no cluster is configured; set KUBECONFIG, pass -f FILE, or give the queue's URL")
+            }
+            other => anyhow!(other).context("the cluster's settings cannot be used; check them with kubectl"),
+        })?;
         let (name, namespace) = (
             self.subject.as_deref().unwrap_or_default(),
             self.namespace.as_deref().unwrap_or(client.default_namespace()),
