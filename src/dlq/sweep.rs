@@ -132,7 +132,8 @@ impl<Q: Queue> Sweep<Q> {
     }
 
     async fn hide(&self, changes: Vec<(Receipt, Duration)>) -> Option<Problem> {
-        persist(Operation::ChangeVisibility, || self.queue.change_visibility(changes.clone())).await.err()
+        let change = |changes| self.queue.change_visibility(changes);
+        transfer::persist_entries(Operation::ChangeVisibility, &changes, change).await.err()
     }
 
     async fn release(&self, receipts: &[Receipt]) -> Option<Problem> {

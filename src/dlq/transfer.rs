@@ -13,6 +13,10 @@ use crate::queue::{
 const TRIES: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 
+/// A stray error fails single entries far more often than whole calls, so these get more and quicker tries.
+const ENTRY_TRIES: u32 = 8;
+const FIRST_ENTRY_PAUSE: Duration = Duration::from_millis(25);
+
 /// Makes a call, and again after errors that may pass.
 pub async fn persist<T, F>(operation: Operation, mut call: impl FnMut() -> F) -> Result<T, Problem>
 where
@@ -27,6 +31,34 @@ where
             result => return result.map_err(|error| error.problem(operation)),
         }
     }
+}
+
+/// Makes a batch call, and again with the entries that SQS failed. Gives the last result of each entry.
+pub async fn persist_entries<E: Clone, F>(
+    operation: Operation,
+    entries: &[E],
+    call: impl Fn(Vec<E>) -> F,
+) -> Result<Vec<EntryResult>, Problem>
+where
+    F: Future<Output = Result<Vec<EntryResult>, QueueError>>,
+{
+    let mut results = vec![EntryResult::Failed; entries.len()];
+    for tries in 0..ENTRY_TRIES {
+        let failed: Vec<_> = (0..entries.len()).filter(|position| results[*position] == EntryResult::Failed).collect();
+        if failed.is_empty() {
+            break;
+        }
+        if tries > 0 {
+            sleep(FIRST_ENTRY_PAUSE * tries * tries).await;
+        }
+        match persist(operation, || call(failed.iter().map(|position| entries[*position].clone()).collect())).await {
+            Ok(latest) => failed.into_iter().zip(latest).for_each(|(position, result)| results[position] = result),
+            // The caller must still learn of the entries that have succeeded.
+            Err(_) if tries > 0 => break,
+            Err(problem) => return Err(problem),
+        }
+    }
+    Ok(results)
 }
 
 #[derive(Default)]
@@ -51,8 +83,8 @@ pub async fn run<Q: Queue>(
     let (mut sent, mut stuck_groups) = (Vec::new(), HashSet::new());
     while let Some((_, destination)) = letters.first().cloned().filter(|_| transfer.problem.is_none()) {
         let (batch, copies) = next_send(&mut letters, &destination);
-        let send = || async { queue.sibling(&destination)?.send_batch(copies.clone()).await };
-        let results = match persist(Operation::Send, send).await {
+        let send = |copies| async { queue.sibling(&destination)?.send_batch(copies).await };
+        let results = match persist_entries(Operation::Send, &copies, send).await {
             Ok(results) => results,
             Err(problem) if problem.reason == Reason::QueueNotFound && fallback != Some(&destination) => {
                 let others = letters.extract_if(.., |(_, to)| *to == destination).map(|(letter, _)| letter);
@@ -101,21 +133,13 @@ fn next_send(letters: &mut Vec<(Message, QueueAddress)>, destination: &QueueAddr
 }
 
 async fn delete<Q: Queue>(queue: &Q, mut letters: Vec<Message>, transfer: &mut Transfer) {
-    for _ in 0..TRIES {
-        if letters.is_empty() {
-            break;
+    let receipts: Vec<_> = letters.iter().map(|letter| letter.receipt_handle.clone()).collect();
+    match persist_entries(Operation::Delete, &receipts, |receipts| queue.delete(receipts)).await {
+        Ok(results) => {
+            let mut results = results.into_iter();
+            letters.retain(|_| results.next() != Some(EntryResult::Done));
         }
-        let receipts = || letters.iter().map(|letter| letter.receipt_handle.clone()).collect();
-        match persist(Operation::Delete, || queue.delete(receipts())).await {
-            Ok(results) => {
-                let mut results = results.into_iter();
-                letters.retain(|_| results.next() != Some(EntryResult::Done));
-            }
-            Err(problem) => {
-                transfer.problem.get_or_insert(problem);
-                break;
-            }
-        }
+        Err(problem) => transfer.problem = transfer.problem.take().or(Some(problem)),
     }
     transfer.undeleted = letters;
 }

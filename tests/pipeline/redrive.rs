@@ -111,3 +111,14 @@ async fn faults_and_kills_lose_no_letter_and_keep_fifo_order() {
         assert!(!is_fifo || (arrived.is_sorted() && arrived.len() == 120), "seed {seed}: {arrived:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn entries_that_fail_now_and_then_are_retried() {
+    for settings in [FIFO, STANDARD] {
+        let redrive = Redrive::of(settings, numbers(1000)).await;
+        let mut rng = fastrand::Rng::with_seed(1);
+        redrive.world.network.set_faults(move |_| (rng.f64() < 0.1).then_some(Fault::FailEntries(1)));
+        let tally = redrive.run(|_| true).await;
+        assert_eq!((tally.moved[&redrive.source.name], redrive.world.dead_letters.counts()), (1000, [0; 3]));
+    }
+}

@@ -224,7 +224,7 @@ fn conclude(Pass { tally, unread, is_fifo, was_interrupted }: Pass) -> Result<()
     );
     ensure!(
         !tally.stayed.contains_key(&Stay::SendFailed),
-        "not every letter was taken; check the destination's size limit, and run again"
+        "SQS refused some letters again and again; run again, and if they stay, check the destination's size limit and KMS key"
     );
     ensure!(!was_interrupted, "interrupted; it is safe to run again");
     Ok(())
