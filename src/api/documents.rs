@@ -21,6 +21,16 @@ pub fn read(path: &Path) -> Result<Vec<Value>> {
 }
 
 pub fn parse(text: &str) -> Result<Vec<Value>> {
+    // The AWS CLI writes one JSON value for each page, which together are not YAML. YAML may start with a brace too.
+    match serde_json::Deserializer::from_str(text).into_iter().collect() {
+        Ok(documents) => Ok(documents),
+        Err(not_json) => parse_yaml(text).map_err(|not_yaml| {
+            if text.trim_start().starts_with(['{', '[']) { anyhow!("is not JSON: {not_json}") } else { not_yaml }
+        }),
+    }
+}
+
+fn parse_yaml(text: &str) -> Result<Vec<Value>> {
     let options = serde_saphyr::options! {
         // Snippets would copy the lines of a neighbouring Secret into the error.
         with_snippet: false,

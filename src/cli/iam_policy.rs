@@ -44,7 +44,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         eprintln!("note: if a queue has a redrive policy, name its target with --dead-letter-queue");
     }
     for role in bindings.iter().filter_map(|binding| binding.settings.auth.assume_role.as_ref()) {
-        eprintln!("note: this is for {}; the pod's own identity needs sts:AssumeRole on it", role.arn.escape_debug());
+        eprintln!(
+            "note: this is for {}; the pod's own identity needs sts:AssumeRole on it, and with EKS Pod Identity also \
+             sts:TagSession, both in its own policy and in the role's trust policy",
+            role.arn.escape_debug()
+        );
     }
     let queues = bindings.iter().map(|binding| binding.settings.queue.arn()).collect();
     let dead_letters: BTreeSet<_> = bindings.iter().filter_map(named_queue).chain(args.dead_letter_queues).collect();

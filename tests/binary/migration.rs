@@ -58,7 +58,9 @@ async fn the_form_and_order_of_the_input_change_nothing() {
     let reversed: Value = mappings().into_iter().rev().collect();
     let as_yaml = |mapping: &Value| format!("---\n# exported\n{}", serde_saphyr::to_string(mapping).unwrap());
     let one_by_one: String = mappings().iter().map(as_yaml).collect();
-    for input in [reversed.to_string(), one_by_one, format!("\u{feff}{MAPPINGS}").replace('\n', "\r\n")] {
+    let page = |mappings: &[Value]| format!("{:#}\n", json!({"EventSourceMappings": mappings}));
+    let pages: String = mappings().chunks(2).map(page).collect();
+    for input in [reversed.to_string(), one_by_one, pages, format!("\u{feff}{MAPPINGS}").replace('\n', "\r\n")] {
         assert_eq!(run(&["import"], &input).await.1, expected);
     }
 }
@@ -107,6 +109,15 @@ async fn the_policy_names_each_queue_in_its_partition() {
         {"Sid": "DeadLetter", "Effect": "Allow", "Action": ["sqs:SendMessage", "sqs:GetQueueAttributes"], "Resource": ["arn:aws-cn:sqs:cn-north-1:111122223333:dead"]},
     ]);
     assert_eq!(policy.parse::<Value>().unwrap()["Statement"], expected);
+}
+
+#[tokio::test]
+async fn the_policy_for_an_assumed_role_tells_what_pod_identity_needs() {
+    let auth = json!({"assumeRole": {"arn": "arn:aws:iam::111122223333:role/orders"}});
+    let spec =
+        json!({"queue": {"arn": "arn:aws:sqs:eu-west-1:111122223333:q"}, "target": {"url": "http://f/"}, "auth": auth});
+    let (_, _, notes) = run(&["iam-policy", "-f", "-"], &binding("b", &spec).to_string()).await;
+    assert!(notes.contains("sts:TagSession") && include_str!("../../docs/aws-identity.md").contains("sts:TagSession"));
 }
 
 #[tokio::test]
