@@ -6,7 +6,7 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::{Pod, Service, ServiceAccount};
+use k8s_openapi::api::core::v1::{Pod, PodSpec, Service, ServiceAccount};
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 use k8s_openapi::api::rbac::v1::RoleBinding;
 use kube::core::DeserializeGuard;
@@ -122,8 +122,13 @@ impl Object for Deployment {
 }
 
 impl Object for Pod {
+    /// Of its spec, all that matters is who it is to the API server.
     fn trim(&mut self) {
-        self.spec = None;
+        self.spec = self.spec.take().map(|spec| PodSpec {
+            service_account_name: spec.service_account_name,
+            automount_service_account_token: spec.automount_service_account_token,
+            ..PodSpec::default()
+        });
     }
 
     /// Its Deployment.

@@ -5,8 +5,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::EnvVar;
+use k8s_openapi::api::core::v1::{EnvVar, Pod};
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
@@ -60,15 +61,22 @@ impl Children<'_> {
         self.settings.target.routing == Routing::Pods
     }
 
-    /// The controller may delete nothing, so a grant that is no longer needed is emptied instead.
-    pub fn role_binding(&self) -> Value {
-        let account = json!({"kind": "ServiceAccount", "name": self.service_account_name(), "namespace": self.binding.namespace()});
+    /// Pods of an earlier spec keep the grant for as long as they run. The controller may delete nothing,
+    /// so a grant that is no longer needed is emptied instead.
+    pub fn role_binding(&self, pods: &[Arc<Pod>]) -> Value {
+        let specs = pods.iter().filter_map(|pod| pod.spec.as_ref());
+        let readers = specs.filter(|spec| spec.automount_service_account_token == Some(true));
+        let mut names: BTreeSet<_> = readers.filter_map(|spec| spec.service_account_name.clone()).collect();
+        if self.reads_endpoints() {
+            names.insert(self.service_account_name());
+        }
+        let subject = |name| json!({"kind": "ServiceAccount", "name": name, "namespace": self.binding.namespace()});
         json!({
             "apiVersion": "rbac.authorization.k8s.io/v1",
             "kind": "RoleBinding",
             "metadata": self.metadata(),
             "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": self.defaults.endpoints_role},
-            "subjects": Vec::from_iter(self.reads_endpoints().then_some(account)),
+            "subjects": Vec::from_iter(names.iter().map(subject)),
         })
     }
 
@@ -239,7 +247,7 @@ fn without_nulls(value: Value) -> Value {
 mod tests {
     use super::*;
 
-    fn pod(spec: &Value, defaults: &PollerDefaults) -> Value {
+    fn render(spec: &Value, defaults: &PollerDefaults, child: impl FnOnce(Children<'_>) -> Value) -> Value {
         let mut binding = json!({
             "metadata": {"name": "orders", "namespace": "shop", "uid": "1", "labels": {"app.kubernetes.io/instance": "argo"}},
             "spec": {"queue": {"url": "http://sqs/1/orders"}, "target": {"url": "http://function/"}},
@@ -247,8 +255,11 @@ mod tests {
         binding["spec"].as_object_mut().unwrap().extend(spec.as_object().unwrap().clone());
         let binding: QueueBinding = serde_json::from_value(binding).unwrap();
         let settings = Settings::check(&binding.spec).unwrap();
-        let (deployment, _) =
-            Children { binding: &binding, settings: &settings, service_port: None, defaults }.deployment(1);
+        child(Children { binding: &binding, settings: &settings, service_port: None, defaults })
+    }
+
+    fn pod(spec: &Value, defaults: &PollerDefaults) -> Value {
+        let deployment = render(spec, defaults, |children| children.deployment(1).0);
         assert!(!deployment.to_string().contains("argo"));
         deployment["spec"]["template"].clone()
     }
@@ -260,6 +271,19 @@ mod tests {
             pod(&json!({}), &defaults).to_string().contains("AWS_EC2_METADATA_DISABLED")
         };
         assert_eq!((is_disabled(false), is_disabled(true)), (true, false));
+    }
+
+    #[test]
+    fn the_grant_to_read_endpoints_outlives_the_pods_that_need_it() {
+        let defaults = PollerDefaults::default();
+        let before =
+            json!({"target": {"service": {"name": "f"}, "routing": "Pods"}, "auth": {"serviceAccountName": "old"}});
+        let old_pod = Arc::new(serde_json::from_value::<Pod>(pod(&before, &defaults)).unwrap());
+        let subjects = |pods: &[Arc<Pod>]| {
+            render(&json!({}), &defaults, |children| children.role_binding(pods))["subjects"].take()
+        };
+        assert_eq!(subjects(&[old_pod])[0]["name"], "old");
+        assert_eq!(subjects(&[]), json!([]));
     }
 
     #[test]

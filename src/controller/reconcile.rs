@@ -148,7 +148,8 @@ impl Context {
         }
         let role_bindings = &self.caches.role_bindings;
         if children.reads_endpoints() || role_bindings.get(&namespace, &child_name).is_some() {
-            self.apply(role_bindings, &children.role_binding(), &mut memo.role_binding).await?;
+            let all_pods = self.caches.pods.find(&caches::key(watched, &child_name), usize::MAX);
+            self.apply(role_bindings, &children.role_binding(&all_pods), &mut memo.role_binding).await?;
         }
         let replicas = replicas(binding, &settings, pods, memo);
         let (desired, revision) = children.deployment(replicas);

@@ -1,28 +1,80 @@
 //! The ready pods behind a Service, from its EndpointSlices, for `routing: Pods`.
 //!
-//! While the API server is away, the last known pods stay in use.
+//! Kubernetes gives a pod's address to another pod once it is gone, and that pod's 200 would delete our
+//! messages. So a list that has not been confirmed lately is not used.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures::StreamExt;
+use futures::TryStreamExt;
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 use kube::runtime::{WatchStreamExt, reflector, watcher};
 use kube::{Api, Client};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::balancer::Balancer;
 use crate::api::{Problem, Reason};
 
+/// A quiet watch cannot be told from a dead one, so it starts afresh this often.
+const LIST_EVERY: Duration = Duration::from_secs(15);
+const STALE_AFTER: Duration = Duration::from_secs(40);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(2);
+const FIRST_LIST_DEADLINE: Duration = Duration::from_secs(5);
+
 pub struct Endpoints {
     balancer: Arc<Mutex<Balancer>>,
-    /// Absent until the first list has been tried.
-    listed: watch::Receiver<Option<Result<(), Problem>>>,
+    health: watch::Receiver<WatchHealth>,
     _watch: AbortOnDropHandle<()>,
+}
+
+#[derive(Default)]
+struct WatchHealth {
+    /// When the API server last told us the endpoints.
+    confirmed: Option<Instant>,
+    error: Option<String>,
+}
+
+impl WatchHealth {
+    fn is_fresh(&self) -> bool {
+        self.confirmed.is_some_and(|time| time.elapsed() < STALE_AFTER)
+    }
+}
+
+struct Watch {
+    api: Api<EndpointSlice>,
+    config: watcher::Config,
+    port_name: String,
+    balancer: Arc<Mutex<Balancer>>,
+    health: watch::Sender<WatchHealth>,
+}
+
+impl Watch {
+    async fn run(self) {
+        loop {
+            if let Ok(Err(error)) = timeout(LIST_EVERY, self.list_and_follow()).await {
+                self.health.send_modify(|health| health.error = Some(error.to_string()));
+                sleep(PAUSE_AFTER_ERROR).await;
+            }
+        }
+    }
+
+    async fn list_and_follow(&self) -> watcher::Result<()> {
+        let (slices, writer) = reflector::store();
+        let mut events = pin!(watcher(self.api.clone(), self.config.clone()).reflect(writer));
+        while let Some(event) = events.try_next().await? {
+            if !matches!(event, watcher::Event::Init | watcher::Event::InitApply(_)) {
+                self.balancer.lock().set_ready(&ready_addresses(&slices.state(), &self.port_name));
+                self.health.send_replace(WatchHealth { confirmed: Some(Instant::now()), error: None });
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Endpoints {
@@ -31,31 +83,11 @@ impl Endpoints {
 
     pub fn watch(client: Client, namespace: &str, service: &str, port_name: String, calls_each: Option<usize>) -> Self {
         let balancer = Arc::new(Mutex::new(Balancer::new(calls_each)));
-        let (sender, listed) = watch::channel(None);
-        let (slices, writer) = reflector::store();
+        let (sender, health) = watch::channel(WatchHealth::default());
         let config = watcher::Config::default().labels(&format!("{}={service}", Self::SERVICE_LABEL));
-        let events =
-            watcher(Api::<EndpointSlice>::namespaced(client, namespace), config).default_backoff().reflect(writer);
-        let shared = balancer.clone();
-        let watch = events.for_each(move |event| {
-            match event {
-                Ok(watcher::Event::Init | watcher::Event::InitApply(_)) => {}
-                Ok(_) => {
-                    shared.lock().set_ready(&ready_addresses(&slices.state(), &port_name));
-                    sender.send_replace(Some(Ok(())));
-                }
-                Err(_) if *sender.borrow() == Some(Ok(())) => {}
-                Err(error) => {
-                    let message = format!(
-                        "routing: Pods cannot list EndpointSlices; let the pod reach the API server, or use \
-                         routing: Service. Cause: {error}"
-                    );
-                    sender.send_replace(Some(Err(Problem::new(Reason::EndpointsUnreadable, message))));
-                }
-            }
-            std::future::ready(())
-        });
-        Self { balancer, listed, _watch: AbortOnDropHandle::new(tokio::spawn(watch)) }
+        let api = Api::namespaced(client, namespace);
+        let watch = Watch { api, config, port_name, balancer: balancer.clone(), health: sender };
+        Self { balancer, health, _watch: AbortOnDropHandle::new(tokio::spawn(watch.run())) }
     }
 
     /// An endpoint that does not say otherwise is ready. One that is terminating is not, even where
@@ -65,12 +97,20 @@ impl Endpoints {
         conditions.is_none_or(|conditions| conditions.ready != Some(false) && conditions.terminating != Some(true))
     }
 
+    /// Fails unless the list is fresh. The first list is waited for.
     pub(super) async fn listed(&self) -> Result<(), Problem> {
-        let mut listed = self.listed.clone();
-        let waited = tokio::time::timeout(std::time::Duration::from_secs(5), listed.wait_for(Option::is_some)).await;
-        let silent = "the API server does not answer; let the pod reach it, or use routing: Service";
-        let result = waited.ok().and_then(|result| result.ok()?.clone());
-        result.unwrap_or_else(|| Err(Problem::new(Reason::EndpointsUnreadable, silent)))
+        let has_been_tried = |health: &WatchHealth| health.confirmed.is_some() || health.error.is_some();
+        drop(timeout(FIRST_LIST_DEADLINE, self.health.clone().wait_for(has_been_tried)).await);
+        let health = self.health.borrow();
+        if health.is_fresh() {
+            return Ok(());
+        }
+        let message = format!(
+            "routing: Pods cannot list EndpointSlices, so no calls are made; let the pod reach the API server, or use \
+             routing: Service. Cause: {}",
+            health.error.as_deref().unwrap_or("the API server does not answer")
+        );
+        Err(Problem::new(Reason::EndpointsUnreadable, message))
     }
 
     pub(super) fn usable(&self) -> usize {
@@ -78,6 +118,9 @@ impl Endpoints {
     }
 
     pub(super) fn choose(&self) -> Option<Chosen<'_>> {
+        if !self.health.borrow().is_fresh() {
+            return None;
+        }
         let address = self.balancer.lock().start_call(Instant::now())?;
         Some(Chosen { balancer: &self.balancer, address, succeeded: false })
     }
@@ -117,6 +160,37 @@ mod tests {
     use serde_json::{Value, from_value, json};
 
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_list_that_is_no_longer_confirmed_is_not_used_until_it_is_again() {
+        for is_silent in [false, true] {
+            let is_working = Arc::new(Mutex::new(true));
+            let shared = is_working.clone();
+            let api_server = axum::Router::new().fallback(async move |uri: http::Uri| {
+                let is_working = *shared.lock();
+                if uri.to_string().contains("watch=true") || (is_silent && !is_working) {
+                    std::future::pending::<()>().await;
+                }
+                let slice = json!({
+                    "metadata": {"name": "a"}, "addressType": "IPv4",
+                    "ports": [{"port": 80}], "endpoints": [{"addresses": ["10.0.0.1"]}],
+                });
+                let list = axum::Json(json!({"metadata": {"resourceVersion": "1"}, "items": [slice]}));
+                if is_working { Ok(list) } else { Err(http::StatusCode::FORBIDDEN) }
+            });
+            let endpoints = Endpoints::watch(Client::new(api_server, "shop"), "shop", "orders", String::new(), None);
+            let state =
+                async || (endpoints.listed().await.err().map(|problem| problem.reason), endpoints.choose().is_some());
+            sleep(STALE_AFTER * 10).await;
+            assert_eq!(state().await, (None, true));
+            *is_working.lock() = false;
+            sleep(STALE_AFTER).await;
+            assert_eq!(state().await, (Some(Reason::EndpointsUnreadable), false));
+            *is_working.lock() = true;
+            sleep(LIST_EVERY).await;
+            assert_eq!(state().await, (None, true));
+        }
+    }
 
     #[test]
     fn ready_pods_are_gathered_from_every_slice_once() {
