@@ -36,6 +36,7 @@ pub enum Reason {
     Throttled,
     QueueUnreachable,
     QueueError,
+    UnreadableReply,
     CannotExtendVisibility,
     InFlightLimit,
 

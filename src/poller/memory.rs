@@ -7,7 +7,7 @@
 //! | The rest | The program, functions' replies, and what the allocator has not yet returned |
 //!
 //! A reply's length is reserved before its body is read, so the bound holds for what really arrives.
-//! A binding that uses nothing may always take one reply and make one call, so that none can be starved.
+//! So that none is starved, a binding that uses nothing may make one call, and may take one reply out of a second quarter.
 
 use std::sync::Arc;
 
@@ -101,7 +101,8 @@ impl Account {
                 let books = &mut *self.shared.books.lock();
                 let (recorded, reserved) = &mut books.accounts[self.index];
                 let uses_nothing = recorded.message_bytes == 0 && *reserved == 0;
-                if uses_nothing || books.total.message_bytes + bytes <= self.shared.most.message_bytes {
+                let most = self.shared.most.message_bytes * if uses_nothing { 2 } else { 1 };
+                if books.total.message_bytes == 0 || books.total.message_bytes + bytes <= most {
                     *reserved += bytes;
                     books.total.message_bytes += bytes;
                     return Reservation { account: self.clone(), bytes };

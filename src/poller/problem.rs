@@ -1,5 +1,8 @@
 //! What is wrong with one part of the poller, for status. Its start and its end are each logged once.
 
+use std::time::Duration;
+
+use tokio::time::Instant;
 use tracing::{info, warn};
 
 use crate::api::Problem;
@@ -38,5 +41,32 @@ impl CurrentProblem {
 
     pub fn get(&self) -> Option<&Problem> {
         self.0.as_ref()
+    }
+}
+
+/// A problem with single messages, which other calls say nothing about. It is shown for a while after it was last seen.
+#[derive(Default)]
+pub struct RecentProblem {
+    problem: CurrentProblem,
+    until: Option<Instant>,
+}
+
+impl RecentProblem {
+    const LASTS: Duration = Duration::from_mins(5);
+
+    pub fn set(&mut self, problem: Problem, now: Instant) {
+        self.until = Some(now + Self::LASTS);
+        self.problem.set(problem);
+    }
+
+    pub fn clear(&mut self) {
+        self.problem.clear();
+    }
+
+    pub fn get(&mut self, now: Instant) -> Option<&Problem> {
+        if self.until.take_if(|until| now >= *until).is_some() {
+            self.problem.clear();
+        }
+        self.problem.get()
     }
 }

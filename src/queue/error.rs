@@ -47,10 +47,10 @@ impl QueueError {
     pub fn of_code(code: &str, message: &str) -> Self {
         let has = |names: &[&str]| names.iter().any(|name| code.contains(name));
         let reason = match () {
+            () if has(&["Throttl", "OverLimit"]) => Reason::Throttled,
             () if has(&["Kms", "KMS"]) => Reason::KmsError,
             () if has(&["AccessDenied"]) => Reason::AccessDenied,
             () if has(&["QueueDoesNotExist", "NonExistentQueue"]) => Reason::QueueNotFound,
-            () if has(&["Throttl", "OverLimit"]) => Reason::Throttled,
             () if has(&["ExpiredToken"]) => Reason::CredentialsExpired,
             () if has(&["InvalidClientTokenId", "UnrecognizedClient", "Signature", "InvalidSecurity"]) => {
                 // These messages can quote the signed request, session token included.
@@ -63,7 +63,10 @@ impl QueueError {
 
     /// Whether a single occurrence is part of normal life.
     pub fn is_transient(&self) -> bool {
-        matches!(self.reason, Reason::Throttled | Reason::QueueUnreachable | Reason::QueueError)
+        matches!(
+            self.reason,
+            Reason::Throttled | Reason::QueueUnreachable | Reason::QueueError | Reason::UnreadableReply
+        )
     }
 
     pub fn problem(&self, operation: Operation) -> Problem {
@@ -79,7 +82,11 @@ impl QueueError {
             Reason::KmsError => {
                 "check that the queue's KMS key is enabled, and allow kms:Decrypt (to send, also kms:GenerateDataKey) on it"
             }
+            Reason::Throttled if self.detail.to_lowercase().starts_with("kms") => {
+                "KMS is throttling SQS; raise the queue's KmsDataKeyReusePeriodSeconds, or the KMS quota"
+            }
             Reason::Throttled => "lower the load on the queue, or raise its quota",
+            Reason::UnreadableReply => "its messages come back later; check that the queue's address points at SQS",
             Reason::QueueUnreachable => "check the network path and the queue's address",
             _ => "if it lasts, check that the queue's address points at SQS",
         };

@@ -12,10 +12,12 @@ use md5::{Digest, Md5};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
-use serde_with::skip_serializing_none;
+use serde_with::{DefaultOnNull, serde_as, skip_serializing_none};
 
 use super::{MAX_MESSAGE_BYTES, Receipt};
 
+/// Servers that imitate SQS write `null` where SQS leaves a field out.
+#[serde_as]
 #[skip_serializing_none]
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "PascalCase")]
@@ -23,11 +25,14 @@ pub struct Message {
     pub message_id: Arc<str>,
     pub receipt_handle: Receipt,
     pub body: Body,
-    #[serde(rename = "MD5OfBody")]
+    #[serde_as(deserialize_as = "DefaultOnNull")]
+    #[serde(default, rename = "MD5OfBody")]
     pub md5_of_body: String,
     /// SQS's own attributes, such as `SentTimestamp`.
+    #[serde_as(deserialize_as = "DefaultOnNull")]
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub attributes: BTreeMap<String, String>,
+    #[serde_as(deserialize_as = "DefaultOnNull")]
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub message_attributes: BTreeMap<String, Attribute>,
     #[serde(rename = "MD5OfMessageAttributes")]

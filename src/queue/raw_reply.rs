@@ -43,20 +43,26 @@ impl RawReply {
             receive.await?;
             let (body, length) = UNREAD.with(Cell::take).ok_or_else(not_sqs)?;
             let length = length.map(|length| length.min(MAX_REPLY_BYTES));
-            Ok(Reply::new(length, max_messages, read(body)))
+            Ok(Reply::new(length, max_messages, read(body, length)))
         };
         UNREAD.scope(Cell::new(None), call).await
     }
 }
 
-async fn read(body: SdkBody) -> Result<Vec<Message>, QueueError> {
-    let body = Limited::new(body, MAX_REPLY_BYTES).collect().await;
-    let body = body.map_err(|error| QueueError::new(Reason::QueueUnreachable, with_causes(&*error)))?.to_bytes();
-    receive_reply::parse(&body).ok_or_else(not_sqs)
+async fn read(body: SdkBody, length: Option<usize>) -> Result<Vec<Message>, QueueError> {
+    let mut body = Limited::new(body, MAX_REPLY_BYTES);
+    let mut reader = receive_reply::Reader::with_length(length.unwrap_or_default());
+    while let Some(frame) = body.frame().await {
+        let frame = frame.map_err(|error| QueueError::new(Reason::QueueUnreachable, with_causes(&*error)))?;
+        if let Some(chunk) = frame.data_ref() {
+            reader.push(chunk).ok_or_else(not_sqs)?;
+        }
+    }
+    reader.finish().ok_or_else(not_sqs)
 }
 
 fn not_sqs() -> QueueError {
-    QueueError::new(Reason::QueueError, "the reply is not SQS's JSON")
+    QueueError::new(Reason::UnreadableReply, "the reply is not SQS's JSON")
 }
 
 impl Intercept for RawReply {

@@ -9,9 +9,13 @@ use super::{MAX_MESSAGE_BYTES, Message, QueueError};
 /// attributes, parsed and rendered, and its entries in the poller's tables.
 const MESSAGE_OVERHEAD: usize = 4 << 10;
 
-/// The memory that it takes to read a reply of this length: the reply itself, and the messages cut from it.
+/// The most of a reply that waits to be parsed, beside the messages that are already cut from it.
+const UNPARSED_BYTES: usize = 4 << 20;
+
+/// The memory that it takes to read a reply of this length.
 pub fn memory_for_reply(length: usize, messages: usize) -> usize {
-    2 * length + messages * MESSAGE_OVERHEAD
+    // Needless escapes are dropped as each message is parsed, and the rest at most double it.
+    length.min(messages * 2 * MAX_MESSAGE_BYTES) + length.min(UNPARSED_BYTES) + messages * MESSAGE_OVERHEAD
 }
 
 pub struct Reply {

@@ -84,10 +84,10 @@ impl Reporter {
     }
 
     pub fn report(&self, parts: &mut Parts, is_short_of_memory: bool, now: Instant) -> Report {
-        let dead_letter_problem = parts.source.dead_letter_problem(now);
+        let message_problem = parts.source.message_problem(now);
         let Parts { source, table, dispatcher } = &*parts;
         let degraded =
-            dead_letter_problem.or_else(|| dispatcher.call_problem().cloned()).or_else(|| source.lesser_problem());
+            message_problem.or_else(|| dispatcher.call_problem().cloned()).or_else(|| source.lesser_problem());
         let report = Report {
             namespace: self.namespace.clone(),
             name: self.name.clone(),

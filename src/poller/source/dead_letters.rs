@@ -14,16 +14,17 @@ use crate::api::failure::Failure;
 use crate::api::settings::Failures;
 use crate::api::{Problem, Reason};
 use crate::poller::in_flight::{InFlight, Key};
-use crate::poller::problem::CurrentProblem;
+use crate::poller::problem::RecentProblem;
 use crate::poller::protocol::BatchResult;
 use crate::queue::{EntryResult, Operation, Outgoing, QueueError, QueueInfo};
 
 const MAX_OPEN_CALLS: usize = 16;
+
+/// A letter is copied several times on its way out, so no call starts while this much is being sent.
+const MAX_OPEN_BYTES: usize = 512 << 10;
+
 const MAX_TRIES: u32 = 3;
 const PAUSE: Duration = Duration::from_secs(1);
-
-/// How long a problem is reported if no later letter shows whether it has passed.
-const PROBLEM_LASTS: Duration = Duration::from_mins(5);
 
 pub struct DeadLetter {
     pub key: Key,
@@ -38,9 +39,9 @@ pub struct Outbox {
     letters: HashMap<Key, (DeadLetter, u32)>,
     /// Those that are not in a call, by the time from which each may be sent.
     queue: BTreeSet<(Instant, Key)>,
-    open_calls: usize,
-    problem: CurrentProblem,
-    problem_until: Option<Instant>,
+    /// The bytes of each open call, by its first letter.
+    open_calls: HashMap<Key, usize>,
+    problem: RecentProblem,
 }
 
 impl Outbox {
@@ -58,9 +59,10 @@ impl Outbox {
         now: Instant,
     ) -> Option<(Vec<Key>, Vec<Outgoing>)> {
         let (mut keys, mut copies) = (Vec::new(), Vec::new());
-        while self.open_calls < MAX_OPEN_CALLS
-            && let Some(&(_, key)) = self.queue.first().filter(|(time, _)| *time <= now)
-        {
+        if self.open_calls.len() >= MAX_OPEN_CALLS || self.open_calls.values().sum::<usize>() >= MAX_OPEN_BYTES {
+            return None;
+        }
+        while let Some(&(_, key)) = self.queue.first().filter(|(time, _)| *time <= now) {
             let original = table[key].as_received();
             // Ids are never reused, so the deduplication window can swallow only a repeat of this send.
             let deduplication_id = destination.address.is_fifo().then(|| original.message_id.to_string());
@@ -74,16 +76,13 @@ impl Outbox {
             keys.push(key);
             copies.push(copy);
         }
-        if keys.is_empty() {
-            return None;
-        }
-        self.open_calls += 1;
+        self.open_calls.insert(*keys.first()?, copies.iter().map(Outgoing::size).sum());
         Some((keys, copies))
     }
 
     /// Takes in a call's result. Gives each letter that will not be tried again, and whether it arrived.
     pub fn sent(&mut self, keys: &[Key], result: &BatchResult, now: Instant) -> Vec<(DeadLetter, bool)> {
-        self.open_calls -= 1;
+        self.open_calls.remove(&keys[0]);
         let mut settled = Vec::new();
         for (position, key) in keys.iter().enumerate() {
             let (letter, failed_tries) = self.letters.remove(key).expect("a letter stays until it is settled");
@@ -104,15 +103,11 @@ impl Outbox {
     }
 
     pub fn note_problem(&mut self, problem: Problem, now: Instant) {
-        self.problem_until = Some(now + PROBLEM_LASTS);
-        self.problem.set(problem);
+        self.problem.set(problem, now);
     }
 
     pub fn problem(&mut self, now: Instant) -> Option<&Problem> {
-        if self.problem_until.take_if(|until| now >= *until).is_some() {
-            self.problem.clear();
-        }
-        self.problem.get()
+        self.problem.get(now)
     }
 
     pub fn keys(&self) -> impl Iterator<Item = Key> {

@@ -27,9 +27,10 @@ use self::receiver::Receiver;
 use self::refresh::Refresh;
 use super::in_flight::{InFlight, Key, State};
 use super::memory::Usage;
+use super::problem::RecentProblem;
 use super::protocol::{BatchResult, Demand, Received, SqsAction, SqsCompletion};
 use crate::api::{Reason, Settings};
-use crate::queue::{EntryResult, Message, QueueError, QueueInfo, Receipt, ReceiveRequest};
+use crate::queue::{EntryResult, Message, Operation, QueueError, QueueInfo, Receipt, ReceiveRequest};
 use crate::telemetry::{BindingMetrics, DeleteReason};
 
 /// What the rest of the poller must act on.
@@ -62,6 +63,7 @@ pub struct Source {
     deletes: Deletes,
     outbox: Outbox,
     ages: Ages,
+    unreadable_reply: RecentProblem,
 }
 
 impl Source {
@@ -75,6 +77,7 @@ impl Source {
             deletes: Deletes::new(rng),
             outbox: Outbox::default(),
             ages: Ages::new(clocks),
+            unreadable_reply: RecentProblem::default(),
         }
     }
 
@@ -155,6 +158,9 @@ impl Source {
         let Received { messages, arrived } = match result {
             Ok(received) => received,
             Err(error) => {
+                if error.reason == Reason::UnreadableReply {
+                    self.unreadable_reply.set(error.problem(Operation::Receive), now);
+                }
                 self.receiver.failed(request, &error, self.refresh.has_call_quota(), asked, now);
                 return None;
             }

@@ -41,8 +41,9 @@ impl Source {
         self.receiver.has_answered()
     }
 
-    pub fn dead_letter_problem(&mut self, now: Instant) -> Option<Problem> {
-        self.outbox.problem(now).cloned()
+    /// Why some messages have lately been stuck in the queue, while others may flow.
+    pub fn message_problem(&mut self, now: Instant) -> Option<Problem> {
+        self.outbox.problem(now).or(self.unreadable_reply.get(now)).cloned()
     }
 
     /// What else is wrong with the queue, although messages may flow.
