@@ -1281,10 +1281,11 @@ spec:
                 - message: set exactly one of url and arn
                   rule: has(self.url) != has(self.arn)
               reportBatchItemFailures:
-                default: true
                 description: |-
-                  Whether the function's reply must be Lambda's partial batch response: empty, null, or a JSON
-                  object that lists any failures under batchItemFailures. When false, any other body passes too.
+                  How a 2xx reply is read. Unset, it is a success unless its body shows or hints at a failure. True
+                  demands Lambda's partial batch response: empty, null, or a JSON object that lists any failures under
+                  batchItemFailures. With false, only listed failures and function errors count.
+                nullable: true
                 type: boolean
               retry:
                 description: >-

@@ -14,13 +14,14 @@ use crate::api::{Problem, Reason};
 use crate::poller::{MemoryBudget, Poller};
 use crate::queue::{Identity, SqsQueue};
 use crate::scaling::Share;
-use crate::target::{HttpTarget, Route};
+use crate::target::{HttpTarget, ReplyMemory, Route};
 use crate::telemetry::admin::{self, Server};
 use crate::telemetry::{BindingMetrics, Metrics};
 
 pub struct Fleet {
     metrics: Metrics,
     memory: MemoryBudget,
+    reply_memory: ReplyMemory,
     pollers: Vec<Poller<SqsQueue, HttpTarget>>,
 }
 
@@ -29,7 +30,8 @@ impl Fleet {
     pub fn new(memory_limit: usize) -> anyhow::Result<Self> {
         #[cfg(unix)]
         raise_open_file_limit();
-        Ok(Self { metrics: Metrics::new()?, memory: MemoryBudget::new(memory_limit), pollers: Vec::new() })
+        let (memory, reply_memory) = (MemoryBudget::new(memory_limit), ReplyMemory::new(memory_limit));
+        Ok(Self { metrics: Metrics::new()?, memory, reply_memory, pollers: Vec::new() })
     }
 
     /// Makes no call yet. With no `route`, the poller reports on the queue but receives nothing.
@@ -47,7 +49,7 @@ impl Fleet {
             Report { namespace: binding.namespace.clone(), name: binding.name.clone(), not_ready, ..Report::default() };
         self.pollers.push(Poller {
             queue: SqsQueue::new(&binding.settings.queue, identity).await,
-            target: HttpTarget::new(route, &binding.settings, mounts.into()),
+            target: HttpTarget::new(route, &binding.settings, mounts.into(), self.reply_memory.clone()),
             binding,
             share,
             memory: self.memory.clone(),

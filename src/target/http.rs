@@ -9,32 +9,24 @@ use bytes_utils::SegmentedBuf;
 use http::header::{CONTENT_TYPE, HOST, USER_AGENT};
 use http::uri::{Builder, Scheme};
 use http::{HeaderMap, HeaderValue, Method, Request, Uri};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Incoming;
+use http_body_util::Full;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
+use hyper_timeout::TimeoutConnector;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use parking_lot::Mutex;
 use rustls::ClientConfig;
-use tokio::sync::Semaphore;
-use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::reply::{bad_reply, failing, judge_body, judge_head};
+use super::body::{ReplyMemory, SMALL_REPLY_BYTES, read_explanation};
+use super::reply::{failing, is_unsuccessful, judge_body, judge_unsuccessful, unreachable};
 use super::tls::Trust;
-use super::{Endpoints, Outcome, Record, Refusal, Target, event, headers};
+use super::{Endpoints, Outcome, Record, Target, event, headers};
 use crate::api::reason::with_causes;
 use crate::api::settings::{HeaderText, TargetSettings};
 use crate::api::spec::Format;
 use crate::api::{Problem, Reason, Settings};
-
-/// Lambda's limit on a function's response.
-const MAX_REPLY_BYTES: usize = 6_291_556;
-
-/// Only a few replies at a time are read past this size, which bounds their memory together.
-const SMALL_REPLY_BYTES: usize = 32 << 10;
-const LARGE_REPLIES_AT_ONCE: usize = 4;
 
 /// Under the shortest keep-alive of common servers (gunicorn's 2 s): a call that meets a closing
 /// connection cannot be told from a crash, and would cost its messages a try.
@@ -42,8 +34,8 @@ const IDLE_CONNECTION: Duration = Duration::from_secs(1);
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
 
-/// A failure's body only explains it, and is not worth a long wait.
-const ERROR_BODY_DEADLINE: Duration = Duration::from_millis(250);
+/// For the lookup of the name, the connection and the TLS handshake together.
+const SETUP_DEADLINE: Duration = Duration::from_secs(10);
 
 type Payload = Full<SegmentedBuf<Bytes>>;
 
@@ -67,29 +59,22 @@ pub struct HttpTarget {
     queue_name: String,
     mounts: PathBuf,
     session: Mutex<Option<Arc<Session>>>,
-    large_replies: Semaphore,
+    reply_memory: ReplyMemory,
 }
 
 /// What calls use between one refresh and the next. Its connections end with it, so that a Service
 /// gets to spread new ones over its pods as they are now.
 struct Session {
-    client: Client<HttpsConnector<HttpConnector>, Payload>,
+    client: Client<TimeoutConnector<HttpsConnector<HttpConnector>>, Payload>,
     headers: HeaderMap,
     trust: Trust,
     tls: ClientConfig,
 }
 
 impl HttpTarget {
-    pub fn new(route: Option<Route>, settings: &Settings, mounts: PathBuf) -> Self {
+    pub fn new(route: Option<Route>, settings: &Settings, mounts: PathBuf, reply_memory: ReplyMemory) -> Self {
         let (queue_name, settings) = (settings.queue.name.clone(), settings.target.clone());
-        Self {
-            route,
-            settings,
-            queue_name,
-            mounts,
-            session: Mutex::default(),
-            large_replies: Semaphore::new(LARGE_REPLIES_AT_ONCE),
-        }
+        Self { route, settings, queue_name, mounts, session: Mutex::default(), reply_memory }
     }
 
     async fn read_headers(&self, url: &Uri) -> Result<HeaderMap, Problem> {
@@ -153,37 +138,16 @@ impl HttpTarget {
             Err(error) if error.is_connect() => return unreachable(&with_causes(&error)),
             Err(error) => return failing(&format!("gave no reply ({}); see its logs", with_causes(&error))),
         };
-        match judge_head(&head, SystemTime::now()) {
-            Some(failure @ Outcome::Failed { .. }) => {
-                let body = timeout(ERROR_BODY_DEADLINE, Limited::new(incoming, SMALL_REPLY_BYTES).collect()).await;
-                return failure.quoting(&body.ok().and_then(Result::ok).unwrap_or_default().to_bytes());
-            }
-            Some(outcome) => return outcome,
-            None => {}
+        if is_unsuccessful(&head) {
+            let body = read_explanation(incoming).await;
+            return judge_unsuccessful(&head, &body, SystemTime::now()).quoting(&body);
         }
         let ids = records.iter().map(|record| &*record.message.message_id);
-        match self.read_body(incoming).await {
-            Ok(_) if self.settings.format == Format::Message => Outcome::Answered { failed: Vec::new() },
-            Ok(body) => judge_body(&head, &body, ids, self.settings.report_batch_item_failures).quoting(&body),
+        match self.reply_memory.read(incoming).await {
+            Ok(_) if self.settings.format == Format::Message => Outcome::done(),
+            Ok((body, _room)) => judge_body(&head, &body, ids, self.settings.report_batch_item_failures).quoting(&body),
             Err(outcome) => outcome,
         }
-    }
-
-    async fn read_body(&self, mut incoming: Incoming) -> Result<Vec<u8>, Outcome> {
-        let mut body = Vec::new();
-        let mut turn = None;
-        while let Some(frame) = incoming.frame().await {
-            let frame = frame.map_err(|error| failing(&format!("cut its reply short ({error}); see its logs")))?;
-            let Some(data) = frame.data_ref() else { continue };
-            if body.len() + data.len() > MAX_REPLY_BYTES {
-                return Err(bad_reply("is larger than Lambda's 6 MiB; reply with batchItemFailures alone"));
-            }
-            if body.len() + data.len() > SMALL_REPLY_BYTES && turn.is_none() {
-                turn = Some(self.large_replies.acquire().await);
-            }
-            body.extend_from_slice(data);
-        }
-        Ok(body)
     }
 }
 
@@ -203,18 +167,20 @@ impl Target for HttpTarget {
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_keepalive(Some(Duration::from_secs(30)));
-        // Before the call's own deadline, so that "no connection" stays a refusal.
-        tcp.set_connect_timeout(Some(CONNECT_DEADLINE.min(self.settings.timeout / 2)));
+        tcp.set_connect_timeout(Some(CONNECT_DEADLINE));
         let mut connector = HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http();
         // A pod is called by its address, but its certificate names the Service.
         if let Some(Ok(name)) = url.host().filter(|_| endpoints.is_some()).map(|host| host.to_owned().try_into()) {
             connector = connector.with_server_name_resolver(FixedServerNameResolver::new(name));
         }
+        let mut connector = TimeoutConnector::new(connector.enable_http1().wrap_connector(tcp));
+        // Before the call's own deadline, so that "no connection" stays a refusal.
+        connector.set_connect_timeout(Some(SETUP_DEADLINE.min(self.settings.timeout / 2)));
         let client = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_CONNECTION)
             .http1_max_buf_size(SMALL_REPLY_BYTES)
-            .build(connector.enable_http1().wrap_connector(tcp));
+            .build(connector);
         *self.session.lock() = Some(Arc::new(Session { client, headers, trust, tls }));
         Ok(())
     }
@@ -239,12 +205,4 @@ impl Target for HttpTarget {
         };
         outcome
     }
-}
-
-fn unreachable(cause: &str) -> Outcome {
-    let message = format!(
-        "cannot connect to the function, so its messages are held and retried; check that it runs at the address \
-         in spec.target. Cause: {cause}"
-    );
-    Outcome::Refused(Refusal { problem: Problem::new(Reason::TargetUnreachable, message), retry_after: None })
 }

@@ -1,6 +1,7 @@
 //! The only code that talks to functions, behind the [`Target`] trait.
 
 mod balancer;
+mod body;
 mod endpoints;
 mod event;
 mod headers;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
+pub use self::body::ReplyMemory;
 pub use self::endpoints::Endpoints;
 pub use self::http::{HttpTarget, Route};
 use crate::api::{Problem, Reason};
@@ -47,6 +49,10 @@ pub struct ItemFailure {
 }
 
 impl Outcome {
+    pub fn done() -> Self {
+        Self::Answered { failed: Vec::new() }
+    }
+
     pub fn failed(reason: Reason, message: impl AsRef<str>) -> Self {
         Self::Failed { problem: Problem::new(reason, message), status: None, error_text: String::new() }
     }

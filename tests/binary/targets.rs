@@ -75,3 +75,20 @@ async fn a_secret_header_is_waited_for_rotated_and_never_shown() {
     let shown = [bridge.log(), bridge.get("/status").await.1, bridge.get("/metrics").await.1].concat();
     assert!(!shown.contains("confidential") && !shown.contains("FROM-ENVIRONMENT"));
 }
+
+#[tokio::test]
+async fn a_handshake_that_stalls_is_a_refusal_and_spends_no_try() {
+    // The kernel accepts connections for it, and nobody answers them.
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (sqs, mounts) = (Sqs::start().await, tempfile::tempdir().unwrap());
+    let ca = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    write_file(&mounts.path().join("configmaps/trust/ca.crt"), &ca.cert.pem());
+    sqs.queue("stall", &["a"]);
+    let url = format!("https://localhost:{}/", silent.local_addr().unwrap().port());
+    let target = json!({"url": url, "timeout": "4s", "caRef": {"configMapName": "trust"}});
+    let bindings = [sqs.binding("stall", json!({"target": target}))];
+    let bridge = Bridge::run_with(&bindings, |command| command.arg("--mounts").arg(mounts.path())).await;
+    bridge.shows("stall", "TargetUnreachable").await;
+    eventually("it is sent again", async || bridge.metric("invoked_events_total", "stall").await > 1).await;
+    assert_eq!(bridge.metric("number_of_messages_received_total", "stall").await, 1);
+}

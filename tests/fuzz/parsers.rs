@@ -51,9 +51,9 @@ fn replies(body: &[u8]) {
     let head = http::Response::builder().header("content-length", body.len()).body(()).unwrap().into_parts().0;
     let plain: Value = serde_json::from_slice(body).unwrap_or_default();
     assert!(reply::error_text(body).len() <= 1024);
-    for strict in [true, false] {
+    for strict in [Some(true), Some(false), None] {
         let Outcome::Answered { failed } = reply::judge_body(&head, body, IDS.into_iter(), strict) else { continue };
-        assert!(plain["errorType"].is_null() && plain["errorMessage"].is_null());
+        assert!(["errorType", "errorMessage"].iter().all(|key| plain[key].as_str().is_none_or(str::is_empty)));
         for entry in plain["batchItemFailures"].as_array().into_iter().flatten() {
             assert!(failed.iter().any(|item| entry["itemIdentifier"] == IDS[item.position]));
         }

@@ -20,7 +20,7 @@ pub struct TargetSettings {
     pub format: Format,
     pub timeout: Duration,
     pub headers: Vec<(HeaderName, HeaderText)>,
-    pub report_batch_item_failures: bool,
+    pub report_batch_item_failures: Option<bool>,
 }
 
 #[derive(Clone, Debug)]

@@ -103,10 +103,10 @@ pub struct QueueBindingSpec {
         {"rule": "duration(self) <= duration('5m')", "message": "must be 5m or less"},
     ]))]
     pub batching_window: String,
-    /// Whether the function's reply must be Lambda's partial batch response: empty, null, or a JSON
-    /// object that lists any failures under batchItemFailures. When false, any other body passes too.
-    #[serde(default = "yes")]
-    pub report_batch_item_failures: bool,
+    /// How a 2xx reply is read. Unset, it is a success unless its body shows or hints at a failure. True
+    /// demands Lambda's partial batch response: empty, null, or a JSON object that lists any failures under
+    /// batchItemFailures. With false, only listed failures and function errors count.
+    pub report_batch_item_failures: Option<bool>,
     /// Up to 10 filters. When there are any, a message that matches none is DELETED, with no call.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 10))]
@@ -135,10 +135,6 @@ pub struct Filter {
     /// An EventBridge pattern as JSON text, such as '{"body": {"kind": ["order"]}}'.
     #[schemars(length(max = 4096))]
     pub pattern: String,
-}
-
-fn yes() -> bool {
-    true
 }
 
 fn no_window() -> String {

@@ -2,138 +2,177 @@
 //!
 //! Problems end up in logs and status, so they never quote the reply.
 
-use std::collections::HashMap;
+mod hints;
+mod json;
+mod list;
+
 use std::time::{Duration, SystemTime};
 
 use http::header::{CONTENT_LENGTH, RETRY_AFTER, TRANSFER_ENCODING};
 use http::response::Parts;
 use http::{HeaderMap, StatusCode};
-use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{ItemFailure, Outcome, Refusal};
+use super::{Outcome, Refusal};
 use crate::api::{Problem, Reason};
+
+/// The header with which `sqs-bridge host` says that its handler returned, and did not raise.
+pub const HANDLER_RETURNED: (&str, &str) = ("x-sqs-bridge-handler", "returned");
 
 const FAILURES: &str = "batchItemFailures";
 const ERROR_KEYS: [&str; 2] = ["errorType", "errorMessage"];
 
-const MAX_ERROR_BYTES: usize = 1024;
+/// What Linkerd's `l5d-proxy-error` says when the call never reached the function.
+const LINKERD_REFUSALS: [&str; 6] =
+    ["fail-fast", "failfast", "service unavailable", "connection refused", "connect timed out", "trying to connect"];
 
-/// A map, because a derived struct would also accept an array.
-type Entry<'a> = HashMap<String, &'a RawValue>;
+/// What Envoy's 503 says when the call did reach the function, which then hung up.
+const ENVOY_RESETS: [&str; 3] =
+    ["reset reason: connection termination", "reset reason: remote reset", "reset reason: protocol error"];
 
-/// The outcome, if the status and headers alone show that the function did not succeed.
-pub fn judge_head(head: &Parts, now: SystemTime) -> Option<Outcome> {
+/// Text that is not UTF-8 takes up to three times its size to mend.
+const LARGEST_MENDED_BYTES: usize = 1 << 20;
+
+/// Whether the status and headers alone show that the function did not succeed.
+pub fn is_unsuccessful(head: &Parts) -> bool {
+    !head.status.is_success() || error_header(head).is_some()
+}
+
+fn error_header(head: &Parts) -> Option<&'static str> {
+    ["x-amz-function-error", "error-type"].into_iter().find(|name| head.headers.contains_key(*name))
+}
+
+/// The outcome of a reply that [`is_unsuccessful`]. The start of its body will do.
+pub fn judge_unsuccessful(head: &Parts, body: &[u8], now: SystemTime) -> Outcome {
     let status = head.status;
+    let linkerd_error = head.headers.get("l5d-proxy-error").and_then(|value| value.to_str().ok());
+    if linkerd_error.is_some_and(|text| LINKERD_REFUSALS.iter().any(|cause| text.to_lowercase().contains(cause))) {
+        return unreachable("Linkerd has no endpoint that takes the call");
+    }
+    if status == StatusCode::SERVICE_UNAVAILABLE
+        && ENVOY_RESETS.iter().any(|reset| memchr::memmem::find(body, reset.as_bytes()).is_some())
+    {
+        return failing("hung up during the call, as Envoy reports; see its logs");
+    }
     // How AWS's runtime emulator says 429.
     let unavailable = head.headers.get("error-type").is_some_and(|kind| kind == "Runtime.Unavailable");
     if unavailable || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
         let message =
             format!("the function answers {status}, so its messages are held and retried; give it more capacity");
         let problem = Problem::new(Reason::TargetRefusing, message);
-        return Some(Outcome::Refused(Refusal { problem, retry_after: retry_after(&head.headers, now) }));
+        return Outcome::Refused(Refusal { problem, retry_after: retry_after(&head.headers, now) });
     }
     if status.is_redirection() {
-        return Some(failing(&format!(
+        return failing(&format!(
             "answered {status}, and redirects are not followed; give spec.target the final address"
-        )));
+        ));
     }
-    if !status.is_success() {
-        let remedy =
-            if matches!(status.as_u16(), 404 | 405) { "check the path in spec.target" } else { "see its logs" };
-        let message = format!("the function answered {status}; {remedy}");
-        return Some(Outcome::Failed {
-            problem: Problem::new(Reason::TargetFailing, message),
-            status: Some(status.as_u16()),
-            error_text: String::new(),
-        });
+    if let Some(marker) = error_header(head).filter(|_| status.is_success()) {
+        return failing(&format!("reported an error in the {marker} header; see its logs"));
     }
-    let marker = ["x-amz-function-error", "error-type"].into_iter().find(|name| head.headers.contains_key(*name))?;
-    Some(failing(&format!("reported an error in the {marker} header; see its logs")))
+    let remedy = match status {
+        StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED => "check the path in spec.target",
+        StatusCode::PAYLOAD_TOO_LARGE => {
+            "a message is too large for it even alone, so raise its limit on request bodies"
+        }
+        _ => "see its logs",
+    };
+    let problem = Problem::new(Reason::TargetFailing, format!("the function answered {status}; {remedy}"));
+    Outcome::Failed { problem, status: Some(status.as_u16()), error_text: String::new() }
 }
 
-/// The outcome of a 2xx reply to the records with these `ids`.
-///
-/// When `strict`, the body must be a partial batch response. Otherwise a body passes unless it
-/// shows an error or lists failures.
-pub fn judge_body<'a>(head: &Parts, body: &[u8], ids: impl Iterator<Item = &'a str>, strict: bool) -> Outcome {
+/// The outcome of a 2xx reply to the records with these `ids`. `reports_failures` is the binding's
+/// `reportBatchItemFailures`.
+pub fn judge_body<'a>(
+    head: &Parts,
+    body: &[u8],
+    ids: impl Iterator<Item = &'a str>,
+    reports_failures: Option<bool>,
+) -> Outcome {
+    if body.len() > LARGEST_MENDED_BYTES && str::from_utf8(body).is_err() {
+        return bad_reply("is over 1 MiB and is not UTF-8; reply with batchItemFailures alone");
+    }
     let text = encoding_rs::UTF_8.decode(body).0;
     let text = text.trim();
-    let fields = match serde_json::from_str::<Option<HashMap<String, &RawValue>>>(text) {
-        Ok(fields) => fields.unwrap_or_default(),
-        Err(error) => return judge_other_text(text, error.is_eof() && !has_known_end(head), strict),
+    let parsed = match serde_json::from_str::<&RawValue>(text) {
+        Err(error) if error.is_eof() && !has_known_end(head) => {
+            return bad_reply("has no Content-Length and may have been cut short; send the header, or answer 204");
+        }
+        _ if text.is_empty() => return Outcome::done(),
+        parsed => parsed.ok(),
     };
-    if ERROR_KEYS.iter().any(|key| fields.get(*key).is_some_and(|value| value.get() != "null")) {
+    let Ok(fields) = parsed.map_or(Ok(Fields::default()), Fields::of) else {
+        return bad_reply("has a key that is not valid text; correct its escapes");
+    };
+
+    // The host knows whether the handler raised, so nothing needs to be guessed from the result.
+    let has_returned = head.headers.get(HANDLER_RETURNED.0).is_some_and(|value| value == HANDLER_RETURNED.1);
+    if has_returned && reports_failures == Some(false) {
+        return fields.list.map_or_else(Outcome::done, |list| list::judge(list, ids));
+    }
+    if fields.has_error {
         return failing("replied with errorType or errorMessage; see its logs");
     }
-    let misspelt = |key: &String| key != FAILURES && key.replace(['_', '-'], "").eq_ignore_ascii_case(FAILURES);
-    if fields.keys().any(misspelt) {
+    if fields.has_misspelt_list {
         return bad_reply("misspells batchItemFailures; write the key in exactly that case");
     }
-    fields.get(FAILURES).map_or(Outcome::Answered { failed: Vec::new() }, |list| judge_list(list, ids))
-}
-
-/// A body that is neither a JSON object nor `null`.
-fn judge_other_text(text: &str, perhaps_cut_short: bool, strict: bool) -> Outcome {
-    if perhaps_cut_short {
-        return bad_reply("has no Content-Length and may have been cut short; send the header, or answer 204");
+    if let Some(list) = fields.list {
+        return list::judge(list, ids);
     }
-    if text.contains("Task timed out after") {
+    let is_batch_response = parsed.is_some_and(|value| json::is_object(value) || value.get() == "null");
+    if !is_batch_response && text.contains("Task timed out after") {
         return Outcome::failed(Reason::TargetTimeout, "the function's runtime timed out; raise its timeout");
     }
-    let hints_at_failure = || ERROR_KEYS.iter().chain([&FAILURES]).any(|key| text.contains(key));
-    match (text, strict) {
-        ("", _) => Outcome::Answered { failed: Vec::new() },
-        (_, true) => bad_reply(
-            "is not a JSON object; reply with {} or a batchItemFailures list, or set reportBatchItemFailures: false",
+    match reports_failures {
+        None => hints::find(text, parsed, ids).map_or_else(Outcome::done, |hint| {
+            bad_reply(&format!("{hint}; reply with {{}} on success, or set reportBatchItemFailures: false"))
+        }),
+        Some(_) if is_batch_response => Outcome::done(),
+        Some(true) => bad_reply(
+            "is not a JSON object; reply with {} or a batchItemFailures list, or remove reportBatchItemFailures: true",
         ),
-        (_, false) if hints_at_failure() => bad_reply("speaks of failures but is not a JSON object; make it one"),
-        (_, false) => Outcome::Answered { failed: Vec::new() },
-    }
-}
-
-fn judge_list<'a>(list: &RawValue, ids: impl Iterator<Item = &'a str>) -> Outcome {
-    let malformed =
-        || bad_reply(r#"has a malformed batchItemFailures; list entries like {"itemIdentifier": "MESSAGE ID"}"#);
-    let Ok(entries) = Option::<Vec<Entry<'_>>>::deserialize(list) else { return malformed() };
-    let Some(entries) = entries.filter(|entries| !entries.is_empty()) else {
-        return Outcome::Answered { failed: Vec::new() };
-    };
-    let positions: HashMap<&str, usize> = ids.zip(0..).collect();
-    let mut failed = Vec::with_capacity(entries.len());
-    for entry in entries {
-        let Some(id) = entry.get("itemIdentifier").and_then(|id| String::deserialize(*id).ok()) else {
-            return malformed();
-        };
-        match positions.get(id.as_str()) {
-            Some(&position) => failed.push(item_failure(position, &entry)),
-            None => return bad_reply("lists an itemIdentifier that is not in the batch; use the record's messageId"),
+        Some(false) if ERROR_KEYS.iter().chain([&FAILURES]).any(|key| text.contains(key)) => {
+            bad_reply("speaks of failures but is not a JSON object; make it one")
         }
+        Some(false) => Outcome::done(),
     }
-    // Of two entries for one message, the one that keeps it wins.
-    failed.sort_by_key(|item| (item.position, item.is_permanent));
-    failed.dedup_by_key(|item| item.position);
-    Outcome::Answered { failed }
 }
 
-/// A field of the wrong type is passed over, which leaves an ordinary failure.
-fn item_failure(position: usize, entry: &Entry<'_>) -> ItemFailure {
-    let seconds = entry.get("retryAfterSeconds").and_then(|value| f64::deserialize(*value).ok());
-    let message = entry.get("errorMessage").and_then(|value| String::deserialize(*value).ok()).unwrap_or_default();
-    ItemFailure {
-        position,
-        is_permanent: entry.get("retryable").is_some_and(|value| value.get() == "false"),
-        retry_after: seconds.and_then(duration),
-        message: message[..message.floor_char_boundary(MAX_ERROR_BYTES)].into(),
+/// The fields that Lambda gives a meaning.
+#[derive(Default)]
+struct Fields<'a> {
+    list: Option<&'a RawValue>,
+    has_misspelt_list: bool,
+    has_error: bool,
+    error_message: Option<&'a RawValue>,
+}
+
+impl<'a> Fields<'a> {
+    fn of(reply: &'a RawValue) -> serde_json::Result<Self> {
+        let mut fields = Self::default();
+        json::each_field(reply, |name, value| {
+            if name == FAILURES {
+                fields.list = Some(value);
+            } else if ERROR_KEYS.contains(&name) {
+                fields.has_error |= !json::is_blank(value);
+            } else {
+                let letters = name.bytes().filter(|byte| !b"_-".contains(byte)).map(|byte| byte.to_ascii_lowercase());
+                fields.has_misspelt_list |= letters.eq(FAILURES.bytes().map(|byte| byte.to_ascii_lowercase()));
+            }
+            if name == "errorMessage" {
+                fields.error_message = Some(value);
+            }
+        })?;
+        Ok(fields)
     }
 }
 
 /// The `errorMessage` of a failed call's reply, or else its start.
 pub fn error_text(reply: &[u8]) -> String {
-    let fields = serde_json::from_slice::<Entry<'_>>(reply).unwrap_or_default();
-    let message = fields.get("errorMessage").and_then(|value| String::deserialize(*value).ok());
-    let message = message.unwrap_or_else(|| String::from_utf8_lossy(&reply[..reply.len().min(MAX_ERROR_BYTES)]).into());
-    message[..message.floor_char_boundary(MAX_ERROR_BYTES)].trim().into()
+    let fields = serde_json::from_slice(reply).and_then(Fields::of).unwrap_or_default();
+    let start = || String::from_utf8_lossy(&reply[..reply.len().min(json::MAX_TEXT_BYTES)]).into();
+    let message = fields.error_message.and_then(json::text_start).unwrap_or_else(start);
+    message[..message.floor_char_boundary(json::MAX_TEXT_BYTES)].trim().into()
 }
 
 fn duration(seconds: f64) -> Option<Duration> {
@@ -153,6 +192,17 @@ fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
         Ok(seconds) => duration(seconds),
         Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(now).ok(),
     }
+}
+
+pub fn unreachable(cause: &str) -> Outcome {
+    let remedy = if cause.contains("Too many open files") {
+        "this process may open no more files, so raise its hard limit (ulimit -Hn)"
+    } else {
+        "check that it runs at the address in spec.target"
+    };
+    let message =
+        format!("cannot connect to the function, so its messages are held and retried; {remedy}. Cause: {cause}");
+    Outcome::Refused(Refusal { problem: Problem::new(Reason::TargetUnreachable, message), retry_after: None })
 }
 
 pub fn failing(what: &str) -> Outcome {
