@@ -18,6 +18,7 @@ mod signals;
 mod terminal;
 
 use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -82,9 +83,21 @@ enum Output {
 }
 
 impl Cli {
-    pub async fn run(self) -> anyhow::Result<()> {
-        logs::init(self.log_format, &self.log_level).context("--log-level is not a filter; try `info` or `debug`")?;
-        match self.command {
+    pub async fn run(self) -> ExitCode {
+        let log = match logs::init(self.log_format, &self.log_level) {
+            Ok(log) => log,
+            Err(error) => {
+                eprint!("{}", error_line(&error.context("--log-level is not a filter; try `info` or `debug`")));
+                return ExitCode::FAILURE;
+            }
+        };
+        let result = self.run_command().await;
+        log.close(result.as_ref().err().map(error_line).unwrap_or_default());
+        result.unwrap_or(ExitCode::FAILURE)
+    }
+
+    async fn run_command(self) -> anyhow::Result<ExitCode> {
+        let result = match self.command {
             Command::Dev(args) => dev::run(args).await,
             Command::Run(args) => run::run(args).await,
             #[cfg(unix)]
@@ -102,8 +115,14 @@ impl Cli {
             Command::Crd => crd::run(),
             Command::Controller(args) => signals::supervise(|stop| controller::run(args, stop)).await,
             Command::Poller(args) => signals::supervise(|stop| poller::run(args, stop)).await,
-        }
+        };
+        result.map(|()| ExitCode::SUCCESS)
     }
+}
+
+/// Errors can quote a file, whose text must not drive the terminal.
+fn error_line(error: &anyhow::Error) -> String {
+    format!("error: {}\n", format!("{error:#}").replace(char::is_control, " "))
 }
 
 /// Writes to stdout. A reader that has had enough, such as `head`, is no error.

@@ -1,13 +1,29 @@
 //! Logs go to stderr, as text for people or as JSON lines for a cluster.
+//!
+//! A thread of their own writes them. If nobody reads stderr, lines are dropped and work goes on.
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
+use std::sync::{LazyLock, mpsc};
 use std::time::Duration;
 
+use prometheus::IntCounter;
 use tokio::time::Instant;
 use tracing::level_filters::LevelFilter;
+use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
+
+const BUFFERED_LINES: usize = 4096;
+
+/// How long the last lines may delay the end of the process.
+const FLUSH_DEADLINE: Duration = Duration::from_secs(2);
+
+/// The log is one for the whole process, and so is its count.
+pub(super) static DROPPED_LINES: LazyLock<IntCounter> = LazyLock::new(|| {
+    IntCounter::new("sqs_bridge_log_lines_dropped_total", "Log lines that stderr had no room for.")
+        .expect("the name is valid")
+});
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Format {
@@ -16,17 +32,48 @@ pub enum Format {
 }
 
 /// `filter` is in `RUST_LOG` syntax.
-pub fn init(format: Format, filter: &str) -> anyhow::Result<()> {
+pub fn init(format: Format, filter: &str) -> anyhow::Result<Log> {
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).parse(filter)?;
     // The AWS SDK traces whole requests and replies, and warns of each provider that it passes over.
     let without_sdk = filter_fn(|metadata| !metadata.target().starts_with("aws_"));
     let logs = tracing_subscriber::registry().with(filter).with(without_sdk);
-    let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let (lines, flush) = NonBlockingBuilder::default().buffered_lines_limit(BUFFERED_LINES).finish(std::io::stderr());
+    let layer = tracing_subscriber::fmt::layer().with_writer(move || CountingWriter(lines.clone())).with_target(false);
     match format {
         Format::Text => logs.with(layer.with_ansi(std::io::stderr().is_terminal())).try_init()?,
         Format::Json => logs.with(layer.json().flatten_event(true).with_span_list(false)).try_init()?,
     }
-    Ok(())
+    Ok(Log(flush))
+}
+
+/// Lines are written for as long as this lives.
+pub struct Log(WorkerGuard);
+
+impl Log {
+    /// Writes the lines that still wait, and then `last_words`, unless stderr is blocked.
+    pub fn close(self, last_words: String) {
+        let (done, is_done) = mpsc::channel();
+        std::thread::spawn(move || {
+            drop(self.0);
+            done.send(std::io::stderr().write_all(last_words.as_bytes()))
+        });
+        drop(is_done.recv_timeout(FLUSH_DEADLINE));
+    }
+}
+
+struct CountingWriter(NonBlocking);
+
+impl Write for CountingWriter {
+    fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
+        let written = self.0.write(line);
+        let dropped = self.0.error_counter().dropped_lines() as u64;
+        DROPPED_LINES.inc_by(dropped.saturating_sub(DROPPED_LINES.get()));
+        written
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        self.0.flush()
+    }
 }
 
 /// Limits the lines that are written for each message, so that an outage cannot flood the log.

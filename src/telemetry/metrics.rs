@@ -29,7 +29,9 @@ impl Metrics {
         let registry = Registry::new();
         #[cfg(target_os = "linux")]
         registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
-        Ok(Self { registry, labels: HashMap::new(), declared: Arc::default() })
+        let metrics = Self { registry, labels: HashMap::new(), declared: Arc::default() };
+        metrics.register(super::logs::DROPPED_LINES.clone())?;
+        Ok(metrics)
     }
 
     /// Prometheus's text format.

@@ -26,9 +26,13 @@ use tokio::time::{sleep, timeout};
 
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
-/// The binary, with dummy keys and no way to find real ones.
 pub fn command() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_sqs-bridge"));
+    isolated(env!("CARGO_BIN_EXE_sqs-bridge"))
+}
+
+/// A program with dummy keys and no way to find real ones.
+pub fn isolated(program: &str) -> Command {
+    let mut command = Command::new(program);
     command.env_clear().kill_on_drop(true).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).envs([
         ("AWS_EC2_METADATA_DISABLED", "true"),
         ("AWS_ACCESS_KEY_ID", "FROM-ENVIRONMENT"),
@@ -57,6 +61,12 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
         }
     };
     timeout(PATIENCE, waiting).await.unwrap_or_else(|_| panic!("gave up waiting until {what}"));
+}
+
+pub async fn get(url: &str) -> (u16, String) {
+    let client = Client::builder(TokioExecutor::new()).build_http::<Empty<Bytes>>();
+    let (head, body) = client.get(url.parse().unwrap()).await.unwrap().into_parts();
+    (head.status.as_u16(), String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap())
 }
 
 pub async fn serve(router: Router) -> Server {
@@ -174,10 +184,7 @@ impl Bridge {
     }
 
     pub async fn get(&self, path: &str) -> (u16, String) {
-        let client = Client::builder(TokioExecutor::new()).build_http::<Empty<Bytes>>();
-        let (head, body) =
-            client.get(format!("http://{}{path}", self.admin).parse().unwrap()).await.unwrap().into_parts();
-        (head.status.as_u16(), String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap())
+        get(&format!("http://{}{path}", self.admin)).await
     }
 
     pub async fn report(&self, name: &str) -> Report {

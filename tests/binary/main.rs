@@ -12,4 +12,5 @@ mod manifests;
 mod migration;
 mod monitoring;
 mod replies;
+mod surroundings;
 mod targets;
