@@ -22,7 +22,7 @@ pub struct Args {
     #[arg(long, env = assignment::VARIABLE, hide_env_values = true, value_name = "JSON")]
     assignment: String,
     /// The pod's memory limit
-    #[arg(long, env = assignment::MEMORY_LIMIT_VARIABLE, default_value_t = DEFAULT_MEMORY_LIMIT, value_name = "BYTES")]
+    #[arg(long, env = assignment::MEMORY_LIMIT_VARIABLE, default_value_t = DEFAULT_MEMORY_LIMIT, value_parser = assignment::memory_limit, value_name = "BYTES")]
     memory_limit: usize,
 }
 

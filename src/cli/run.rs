@@ -9,12 +9,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::fleet::Fleet;
 use super::signals;
-use crate::api::assignment::DEFAULT_MEMORY_LIMIT;
+use crate::api::assignment::{DEFAULT_MEMORY_LIMIT, memory_limit};
 use crate::api::manifest::{self, Binding};
 use crate::api::settings::Destination;
 use crate::queue::Identity;
-
-const LEAST_MEMORY_LIMIT: usize = 32 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,18 +28,6 @@ pub struct Args {
     /// The memory that the whole process stays within, in bytes or with a unit such as 256Mi or 1G
     #[arg(long, default_value_t = DEFAULT_MEMORY_LIMIT, value_parser = memory_limit, value_name = "BYTES")]
     memory_limit: usize,
-}
-
-fn memory_limit(text: &str) -> Result<usize, String> {
-    let bytes = parse_size::parse_size(text).ok().and_then(|bytes| usize::try_from(bytes).ok());
-    let bytes = bytes.ok_or("must be a number of bytes, or a size such as 256Mi or 1G")?;
-    if bytes < LEAST_MEMORY_LIMIT {
-        return Err(format!(
-            "must be {}Mi or more, as the program itself needs most of that",
-            LEAST_MEMORY_LIMIT >> 20
-        ));
-    }
-    Ok(bytes)
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {

@@ -114,7 +114,7 @@ async fn run_keeps_all_its_bindings_within_the_memory_limit_and_refuses_one_too_
     gate.add_permits(1);
     eventually("all are done", async || queues.iter().all(|queue| queue.counts() == [0; 3])).await;
 
-    for (limit, cause) in [("64", "must be 32Mi or more"), ("lots", "such as 256Mi")] {
+    for (limit, cause) in [("63Mi", "must be 64Mi or more"), ("lots", "such as 256Mi")] {
         let output = output(&["run", "-f", "-", "--memory-limit", limit], b"").await;
         assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains(cause));
     }

@@ -1,6 +1,7 @@
 //! Validation of `spec.scaling`, `spec.limits` and the number of pods.
 
 use super::field::{Invalid, number};
+use crate::api::assignment::memory_limit;
 use crate::api::spec::{QueueBindingSpec, Scaling};
 use crate::scaling::{Share, Shares};
 
@@ -51,6 +52,10 @@ pub fn check(spec: &QueueBindingSpec) -> Result<Capacity, Invalid> {
             "pods.minReplicas",
             "every pod has a poller; lower it, or raise scaling.maximumPollers",
         ));
+    }
+    if let Some(quantity) = spec.pods.resources.as_ref().and_then(|resources| resources.limits.as_ref()?.get("memory"))
+    {
+        memory_limit(&quantity.0).map_err(|problem| Invalid::new("pods.resources.limits.memory", problem))?;
     }
     Ok(Capacity {
         pollers,
