@@ -44,5 +44,6 @@ spec:
   target:
     service: {name: orders}
     routing: Pods
-  # As many as the host has workers.
-  limits: {concurrencyPerEndpoint: 4}
+  # As many as the host has workers. With `host --workers N` they share the pod's memory and files, so raise
+  # this only if the handler writes no fixed names in /tmp.
+  limits: {concurrencyPerEndpoint: 1}

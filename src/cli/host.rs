@@ -17,8 +17,8 @@ pub struct Args {
     /// Where to take calls, and serve /metrics, /healthz and /readyz [default: port 8080 on every address]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
-    /// How many processes of the handler to run. Each takes one call at a time
-    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..=1000), value_name = "N")]
+    /// How many processes of the handler to run. Each takes one call at a time. They share the file system, /tmp included
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1000), value_name = "N")]
     workers: u16,
     /// The longest that one invocation may take. The caller's deadline also applies
     #[arg(long, default_value = "15m", value_parser = humantime::parse_duration, value_name = "DURATION")]
@@ -26,7 +26,7 @@ pub struct Args {
     /// The handler is a durable function
     #[arg(long)]
     durable: bool,
-    /// Where to keep checkpoints: file:///FOLDER, or s3://BUCKET/PREFIX to share them among pods [default: a temporary folder]
+    /// Where to keep checkpoints: file:///FOLDER, or s3://BUCKET/PREFIX to share them among pods [default: a folder in /var/tmp]
     #[arg(long, requires = "durable", value_name = "URL")]
     state: Option<url::Url>,
     /// How long the checkpoints of an abandoned execution are kept

@@ -23,6 +23,8 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 
+#[cfg(unix)]
+use crate::host::keeper;
 use crate::telemetry::logs;
 
 /// AWS Lambda's SQS trigger, for Kubernetes.
@@ -74,6 +76,12 @@ enum Command {
     Controller(controller::Args),
     /// Run one binding's poller, as the controller's Deployments do
     Poller(poller::Args),
+    #[cfg(unix)]
+    #[command(name = keeper::COMMAND, hide = true)]
+    Keeper {
+        #[arg(last = true)]
+        handler: Vec<std::ffi::OsString>,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -115,6 +123,8 @@ impl Cli {
             Command::Crd => crd::run(),
             Command::Controller(args) => signals::supervise(|stop| controller::run(args, stop)).await,
             Command::Poller(args) => signals::supervise(|stop| poller::run(args, stop)).await,
+            #[cfg(unix)]
+            Command::Keeper { handler } => return keeper::run(&handler).await,
         };
         result.map(|()| ExitCode::SUCCESS)
     }

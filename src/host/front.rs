@@ -24,6 +24,7 @@ use super::LONGEST_CALL;
 use super::durable::Durable;
 use super::invocation::{Answer, Invocation, MAX_PAYLOAD_BYTES};
 use super::pool::{Pool, Seat};
+use crate::target::reply::HANDLER_RETURNED;
 use crate::telemetry::{HostMetrics, Metrics, admin};
 
 const READ_DEADLINE: Duration = Duration::from_secs(10);
@@ -102,7 +103,7 @@ impl Front {
 async fn invoke(State(front): State<Arc<Front>>, headers: HeaderMap, body: Body) -> Response {
     let json = (CONTENT_TYPE.as_str(), "application/json");
     let (result, mut response) = match front.tasks.track_future(front.answer(&headers, body)).await {
-        Ok(Answer::Result(body)) => ("ok", ([json], body).into_response()),
+        Ok(Answer::Result(body)) => ("ok", ([json, HANDLER_RETURNED], body).into_response()),
         Ok(Answer::Error(body)) => ("failed", ([json, ("x-amz-function-error", "Unhandled")], body).into_response()),
         Ok(Answer::Busy) => (
             "refused",

@@ -9,6 +9,7 @@ mod durable;
 mod environment;
 mod front;
 mod invocation;
+pub mod keeper;
 mod pool;
 mod processes;
 mod runtime_api;
@@ -61,6 +62,7 @@ pub async fn run(options: Options, stop: CancellationToken) -> anyhow::Result<()
     let metrics = HostMetrics::new(&registry)?;
     let (pool, processes) = (Arc::new(Pool::default()), Processes::adopt()?);
     let mut environment = Environment::of_this_process()?;
+    let has_own_folder = options.workers > 1 || options.store.is_some();
     let durable = match options.store {
         Some(store) => {
             Some(Durable::start(store, &mut environment, pool.clone(), metrics.clone(), stop.clone()).await?.into())
@@ -86,6 +88,14 @@ pub async fn run(options: Options, stop: CancellationToken) -> anyhow::Result<()
         drop(timeout(LAST_REPLIES, server).await);
         Ok(())
     };
-    let worker = Worker { command: options.command, timeout: options.timeout, environment, processes, pool, metrics };
+    let worker = Worker {
+        command: options.command,
+        timeout: options.timeout,
+        has_own_folder,
+        environment,
+        processes,
+        pool,
+        metrics,
+    };
     tokio::try_join!(serving, try_join_all((0..options.workers).map(|_| worker.keep_running(&drained)))).map(drop)
 }

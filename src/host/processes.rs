@@ -4,17 +4,12 @@ use std::collections::HashMap;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, getrlimit, kill_process_group, setrlimit, wait};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
-use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
-
-/// What Lambda gives a runtime between SIGTERM and SIGKILL.
-const TIME_TO_EXIT: Duration = Duration::from_millis(500);
 
 type Watchers = Arc<Mutex<HashMap<Pid, oneshot::Sender<ExitStatus>>>>;
 
@@ -56,27 +51,40 @@ pub fn allow_many_connections() {
     setrlimit(Resource::Nofile, Rlimit { current: limit.current.map(|current| current.max(enough)), ..limit }).ok();
 }
 
-/// A process and its children. Dropping it kills them all.
+/// Kills this process's children, and theirs as it adopts them. [`Processes`] must be reaping meanwhile.
+#[cfg(target_os = "linux")]
+pub async fn kill_descendants() -> anyhow::Result<()> {
+    const ROUNDS: usize = 500;
+    const PAUSE: std::time::Duration = std::time::Duration::from_millis(10);
+    for _ in 0..ROUNDS {
+        let all = procfs::process::all_processes()?.filter_map(|process| process.ok()?.stat().ok());
+        let children = all.filter(|stat| stat.ppid as u32 == std::process::id());
+        let children: Vec<_> = children.filter_map(|stat| Pid::from_raw(stat.pid)).collect();
+        if children.is_empty() {
+            return Ok(());
+        }
+        for child in children {
+            rustix::process::kill_process(child, Signal::KILL).ok();
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+    anyhow::bail!("some of the handler's processes cannot be killed; check whether they run as another user")
+}
+
+/// A process group.
 pub struct Group {
     leader: Pid,
     exit: oneshot::Receiver<ExitStatus>,
 }
 
 impl Group {
+    /// Waits for the group's first process.
     pub async fn exited(&mut self) -> ExitStatus {
         (&mut self.exit).await.unwrap_or_default()
     }
 
-    pub async fn terminate(mut self) {
-        if kill_process_group(self.leader, Signal::TERM).is_ok() {
-            drop(timeout(TIME_TO_EXIT, self.exited()).await);
-        }
-    }
-}
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        // It fails only when none is left.
-        kill_process_group(self.leader, Signal::KILL).ok();
+    pub fn signal(&self, signal: Signal) {
+        // It fails only when no process is left.
+        kill_process_group(self.leader, signal).ok();
     }
 }

@@ -30,7 +30,7 @@ pub fn router(requests: mpsc::Sender<Request>) -> Router {
         .route("/invocation/{id}/response", post(async |state, id, body| answer(state, id, body, false).await))
         .route("/invocation/{id}/error", post(async |state, id, body| answer(state, id, body, true).await))
         // The process then logs the error and exits, which is what its worker acts on.
-        .route("/init/error", post(async |_: Bytes| StatusCode::ACCEPTED));
+        .route("/init/error", post(async |_: Bytes| accepted()));
     Router::new().nest("/2018-06-01/runtime", routes).with_state(requests)
 }
 
@@ -40,7 +40,7 @@ async fn next(State(requests): Requests) -> Response {
     event.await.unwrap_or_else(|_| StatusCode::FORBIDDEN.into_response())
 }
 
-async fn answer(State(requests): Requests, Path(request_id): Path<String>, body: Body, is_error: bool) -> StatusCode {
+async fn answer(State(requests): Requests, Path(request_id): Path<String>, body: Body, is_error: bool) -> Response {
     let answer = match Limited::new(body, MAX_PAYLOAD_BYTES).collect().await {
         // A streamed result tells of a late error in its trailers.
         Ok(body)
@@ -53,7 +53,15 @@ async fn answer(State(requests): Requests, Path(request_id): Path<String>, body:
         Err(error) if error.is::<LengthLimitError>() => Answer::too_large(),
         Err(_) => Answer::error("Runtime.TruncatedResponse", "the result was cut short"),
     };
-    requests.send(Request::Answer { request_id, answer }).await.map_or(StatusCode::FORBIDDEN, |()| StatusCode::ACCEPTED)
+    match requests.send(Request::Answer { request_id, answer }).await {
+        Ok(()) => accepted(),
+        Err(_) => StatusCode::FORBIDDEN.into_response(),
+    }
+}
+
+/// Some runtime clients parse this body, and exit if there is none.
+fn accepted() -> Response {
+    (StatusCode::ACCEPTED, [(CONTENT_TYPE, "application/json")], r#"{"status":"OK"}"#).into_response()
 }
 
 /// The reply to `next`.

@@ -2,13 +2,17 @@
 
 use std::convert::Infallible;
 use std::ffi::OsString;
+use std::fs::DirBuilder;
 use std::net::Ipv4Addr;
-use std::process::{Command, ExitStatus, Stdio};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use axum::response::Response;
+use tempfile::TempDir;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -16,8 +20,9 @@ use tracing::warn;
 
 use super::environment::Environment;
 use super::invocation::Answer;
+use super::keeper::{self, Keeper};
 use super::pool::{Job, Pool};
-use super::processes::{Group, Processes};
+use super::processes::Processes;
 use super::runtime_api::{self, Request};
 use crate::telemetry::admin::Server;
 use crate::telemetry::{HostMetrics, Raised};
@@ -32,6 +37,8 @@ const LONGEST_PAUSE_TO_START: Duration = Duration::from_secs(10);
 pub struct Worker {
     pub command: Vec<OsString>,
     pub timeout: Duration,
+    /// Whether each worker gets a temporary folder of its own.
+    pub has_own_folder: bool,
     pub environment: Environment,
     pub processes: Processes,
     pub pool: Arc<Pool>,
@@ -49,7 +56,7 @@ enum Death {
 }
 
 struct Process {
-    group: Group,
+    keeper: Keeper,
     requests: mpsc::Receiver<Request>,
     /// Its open request for the next event.
     next: Option<oneshot::Sender<Response>>,
@@ -61,12 +68,20 @@ struct Process {
 impl Worker {
     /// Fails only if the command cannot be run at all.
     pub async fn keep_running(&self, drained: &CancellationToken) -> anyhow::Result<()> {
-        let (mut process, mut pause) = (self.spawn().await?, FIRST_PAUSE);
+        // Where this fails nothing can be written, so the workers have no files to share.
+        let own_folder = self.has_own_folder.then(|| TempDir::with_prefix("sqs-bridge-worker-").ok()).flatten();
+        let folder = own_folder.as_ref().map(TempDir::path);
+        let (mut process, mut pause, mut is_first) = (self.spawn(folder).await?, FIRST_PAUSE, true);
         loop {
-            let Some(Err(death)) = drained.run_until_cancelled(self.serve(&mut process)).await else {
-                process.group.terminate().await;
+            let Some(Err(death)) = drained.run_until_cancelled(self.serve(&mut process, folder)).await else {
+                process.keeper.terminate().await;
                 return Ok(());
             };
+            let cannot_run = matches!(death, Death::Exited(status) if status.code() == Some(keeper::CANNOT_RUN.into()));
+            if cannot_run && is_first && !process.has_started {
+                bail!("cannot run {}; check the command after --", self.command[0].display());
+            }
+            is_first = false;
             let (cause, longest) = match death {
                 _ if !process.has_started => ("start", LONGEST_PAUSE_TO_START),
                 Death::TimedOut => ("timeout", LONGEST_PAUSE),
@@ -76,15 +91,15 @@ impl Worker {
             self.metrics.restarts.with_label_values(&[cause]).inc();
             pause = if process.has_answered { FIRST_PAUSE } else { (pause * 2).min(longest) };
             drop(process);
-            let Some(next) = drained.run_until_cancelled(self.spawn_after(pause)).await else { return Ok(()) };
+            let Some(next) = drained.run_until_cancelled(self.spawn_after(pause, folder)).await else { return Ok(()) };
             process = next;
         }
     }
 
-    async fn spawn_after(&self, mut pause: Duration) -> Process {
+    async fn spawn_after(&self, mut pause: Duration, folder: Option<&Path>) -> Process {
         loop {
             sleep(pause).await;
-            match self.spawn().await {
+            match self.spawn(folder).await {
                 Ok(process) => return process,
                 Err(error) => warn!("cannot replace a worker yet: {error:#}"),
             }
@@ -92,20 +107,19 @@ impl Worker {
         }
     }
 
-    async fn spawn(&self) -> anyhow::Result<Process> {
-        let (program, arguments) = self.command.split_first().context("there is no command; give one after --")?;
+    async fn spawn(&self, folder: Option<&Path>) -> anyhow::Result<Process> {
         let (sender, requests) = mpsc::channel(1);
         let api = Server::start((Ipv4Addr::LOCALHOST, 0).into(), runtime_api::router(sender)).await?;
-        let mut command = Command::new(program);
-        command.args(arguments).stdin(Stdio::null()).envs(&self.environment.variables);
+        let mut command = Keeper::command(&self.command)?;
+        command.envs(&self.environment.variables).envs(folder.map(|folder| ("TMPDIR", folder)));
+        restore(folder);
         // With the second variable, a runtime client would take several calls at once.
         command.env("AWS_LAMBDA_RUNTIME_API", api.address.to_string()).env_remove("AWS_LAMBDA_MAX_CONCURRENCY");
-        let group = self.processes.spawn(&mut command);
-        let group = group.with_context(|| format!("cannot run {}; check the command after --", program.display()))?;
-        Ok(Process { group, requests, next: None, has_started: false, has_answered: false, _api: api })
+        let keeper = Keeper::spawn(command, &self.processes).context("cannot start a process for the handler")?;
+        Ok(Process { keeper, requests, next: None, has_started: false, has_answered: false, _api: api })
     }
 
-    async fn serve(&self, process: &mut Process) -> Result<Infallible, Death> {
+    async fn serve(&self, process: &mut Process, folder: Option<&Path>) -> Result<Infallible, Death> {
         let ready = process.ready(Instant::now() + TIME_TO_START).await;
         process.next =
             Some(ready.map_err(|death| if matches!(death, Death::TimedOut) { Death::NeverStarted } else { death })?);
@@ -121,6 +135,7 @@ impl Worker {
                 }
             };
             if let Ok(job) = job {
+                restore(folder);
                 self.invoke(process, job).await?;
             }
         }
@@ -151,6 +166,13 @@ impl Worker {
     }
 }
 
+/// A handler that empties /tmp removes the workers' folders too.
+fn restore(folder: Option<&Path>) {
+    if let Some(folder) = folder {
+        DirBuilder::new().mode(0o700).create(folder).ok();
+    }
+}
+
 impl Process {
     /// Takes in one request. Gives it back if it is an answer.
     async fn hear(&mut self) -> Result<Option<(String, Answer)>, Death> {
@@ -160,7 +182,7 @@ impl Process {
                 Request::Next(reply) => self.next = Some(reply),
                 Request::Answer { request_id, answer } => return Ok(Some((request_id, answer))),
             },
-            status = self.group.exited() => return Err(Death::Exited(status)),
+            status = self.keeper.exited() => return Err(Death::Exited(status)),
         }
         Ok(None)
     }

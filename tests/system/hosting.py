@@ -58,11 +58,12 @@ class Host:
 
 
 @contextmanager
-def host(command, *options, folder=HANDLERS, env=None, ready=True, listen="127.0.0.1:0", workers=1):
+def host(command, *options, folder=HANDLERS, env=None, ready=True, listen="127.0.0.1:0", workers=None):
     """A variable set to None is left out."""
     env = {name: str(value) for name, value in (os.environ | (env or {})).items() if value is not None}
     with tempfile.NamedTemporaryFile("a") as log:
-        arguments = ["host", f"--listen={listen}", f"--workers={workers}", *options, "--", *command]
+        options += (f"--workers={workers}",) if workers else ()
+        arguments = ["host", f"--listen={listen}", *options, "--", *command]
         with support.process(support.BINARY, *arguments, cwd=folder, env=env, stdout=log, stderr=log) as child:
             try:
                 running = Host(child, Path(log.name).read_text)

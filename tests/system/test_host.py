@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -70,11 +71,66 @@ def test_the_context_the_log_and_boto3s_invoke():
         assert running.call({"padding": 6 * 2**20})[1]["errorType"] == "Function.ResponseSizeTooLarge"
 
 
-def test_a_timeout_kills_the_worker_with_its_children_and_reaps_them(tmp_path):
+@pytest.mark.parametrize("ending", ["timeout", "crash", "terminate", "kill"])
+def test_all_that_a_worker_started_ends_with_it(ending, tmp_path):
     with host(python("plain.probe"), "--timeout=2s") as running:
-        marker, error = running.call({"pidFile": str(tmp_path / "pid"), "waitFor": "/never"})
-        assert (marker, error["errorType"]) == ("Unhandled", "Sandbox.Timedout")
-        eventually(lambda: not os.path.exists(f"/proc/{int((tmp_path / 'pid').read_text())}"))
+        event = {"timeout": {"waitFor": "/never"}, "crash": {"crashes": True}}.get(ending, {})
+        _, reply = running.call({"pidFile": str(tmp_path / "pids"), **event})
+        assert reply.get("errorType") == {"timeout": "Sandbox.Timedout", "crash": "Runtime.ExitError"}.get(ending)
+        pids = (tmp_path / "pids").read_text().split()
+        assert len(pids) == 3
+        if not event:
+            assert all(os.path.exists(f"/proc/{pid}") for pid in pids)
+            getattr(running.child, ending)()
+        eventually(lambda: not any(os.path.exists(f"/proc/{pid}") for pid in pids))
+
+
+def test_a_command_that_cannot_be_run_ends_the_host_and_is_named():
+    with host(["no-such-program"], ready=False) as running:
+        assert running.child.wait(60) == 1
+        assert "cannot run no-such-program; check the command" in running.log()
+
+
+def test_by_default_a_fixed_path_belongs_to_one_call_at_a_time(tmp_path):
+    event = {"folder": str(tmp_path), "waitFor": str(tmp_path / "gate")}
+    with host(python("plain.through_a_file")) as running, ThreadPoolExecutor() as pool:
+        first = pool.submit(running.call, event | {"text": "a"})
+        eventually((tmp_path / "gatea").exists)
+        assert (running.call(event | {"text": "b"})[0], running.metric("workers")) == (429, 1)
+        (tmp_path / "gate").touch()
+        assert first.result() == (200, "a")
+
+
+def test_several_workers_have_a_temporary_folder_each(tmp_path):
+    with host(python("plain.through_a_file"), workers=3, env={"TMPDIR": tmp_path}) as running:
+        eventually(lambda: running.metric("workers") == 3)
+        with ThreadPoolExecutor(3) as pool:
+            calls = [pool.submit(running.call, {"waitFor": str(tmp_path / "gate"), "text": text}) for text in "abc"]
+            eventually(lambda: len(list(tmp_path.glob("gate?"))) == 3)
+            (tmp_path / "gate").touch()
+        assert [call.result()[1] for call in calls] == list("abc")
+
+
+def test_the_runtime_api_accepts_with_a_body():
+    script = """if True:
+        import os, urllib.request as web
+        api = f"http://{os.environ['AWS_LAMBDA_RUNTIME_API']}/2018-06-01/runtime"
+        for path in ["init/error", "invocation/1/response", "invocation/1/error"]:
+            reply = web.urlopen(f"{api}/{path}", b"{}")
+            print(path, reply.status, reply.read().decode(), flush=True)
+    """
+    with host([sys.executable, "-c", script], ready=False) as running:
+        for path in ["init/error", "1/response", "1/error"]:
+            eventually(lambda path=path: f'{path} 202 {{"status":"OK"}}' in running.log())
+
+
+@pytest.mark.parametrize("report", [False, None])
+def test_a_normal_return_is_done_whatever_words_it_holds(report, sqs, queue):
+    with host(python("plain.echo" if report is False else "plain.quoted")) as running:
+        support.send_all(sqs, queue, ["ok", '{"errorType": "a word in a message"}'])
+        spec = {"queue": {"url": queue}, "target": {"url": running.url}, "reportBatchItemFailures": report}
+        with support.bridge(spec):
+            eventually(lambda: depth(sqs, queue) == (0, 0))
 
 
 def test_a_busy_host_refuses_and_sigterm_lets_the_open_call_end(tmp_path):

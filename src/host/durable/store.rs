@@ -36,7 +36,7 @@ pub struct Store {
 impl Store {
     pub async fn open(url: Option<&Url>, keep: Duration) -> Result<Self> {
         let objects = match url {
-            None => folder(&std::env::temp_dir()),
+            None => default_folder(),
             Some(url) if url.scheme() == "s3" => bucket(url).await,
             Some(url) => match url.to_file_path() {
                 Ok(path) if url.scheme() == "file" => folder(&path),
@@ -100,6 +100,16 @@ impl Store {
         }
         Ok(last_writes.len())
     }
+}
+
+/// Handlers empty /tmp, as they may on Lambda. In a container with a read-only root, /dev/shm can still be written.
+fn default_folder() -> Result<Arc<dyn ObjectStore>> {
+    // Checkpoints that are already stored must be found again.
+    let temporary = std::env::temp_dir();
+    if temporary.join(FOLDER).read_dir().is_ok_and(|mut executions| executions.next().is_some()) {
+        return folder(&temporary);
+    }
+    folder("/var/tmp".as_ref()).or_else(|_| folder("/dev/shm".as_ref()))
 }
 
 fn folder(parent: &std::path::Path) -> Result<Arc<dyn ObjectStore>> {

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -25,11 +26,37 @@ def handler(event, context):
     return process_partial_response(event, handle_record, processor, context)
 
 
+def start_children():
+    """One in the handler's process group, one in its own, and an orphan with no environment."""
+    orphan = subprocess.check_output(["setsid", "sh", "-c", "env -i sleep 3600 >/dev/null & echo $!"])
+    return [int(orphan)] + [subprocess.Popen(["sleep", "3600"], start_new_session=own).pid for own in (False, True)]
+
+
+def through_a_file(event, _):
+    """Writes the event to a fixed name, and gives what it reads back once `waitFor` exists."""
+    file = Path(event.get("folder") or tempfile.gettempdir(), "fixed-name")
+    file.write_text(event["text"])
+    Path(event["waitFor"] + event["text"]).touch()
+    while not os.path.exists(event["waitFor"]):
+        time.sleep(0.02)
+    return file.read_text()
+
+
+def echo(event, _):
+    return event["Records"]
+
+
+def quoted(*_):
+    return '{"statusCode": 200, "errorType": null}'
+
+
 def probe(event, context):
-    """Tells of its context. It can also start a child, and wait for a file."""
+    """Tells of its context. It can also start children, and wait for a file."""
     print("a line of the handler's log")
     if "pidFile" in event:
-        Path(event["pidFile"]).write_text(str(subprocess.Popen(["sleep", "3600"]).pid))
+        Path(event["pidFile"]).write_text(" ".join(map(str, start_children())))
+    if event.get("crashes"):
+        os._exit(3)
     while not os.path.exists(event.get("waitFor", "/")):
         time.sleep(0.02)
     return {

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import tempfile
 import time
 from pathlib import Path
 
@@ -44,6 +46,17 @@ def waits(context):
     context.step(lambda _: note("after"))
 
 
+def tidies(context):
+    """Empties its temporary folder on every entry."""
+    for entry in Path(tempfile.gettempdir()).iterdir():
+        shutil.rmtree(entry)
+    context.step(lambda _: note("before"))
+    context.wait(Duration.from_seconds(1))
+    context.step(lambda _: note("waiting"))
+    while not (FOLDER / "gate").exists():
+        context.wait(Duration.from_seconds(1))
+
+
 def combines(context):
     def square(child, item, *_):
         child.wait(Duration.from_seconds(item % 2 + 1))
@@ -84,7 +97,7 @@ WORKFLOWS = {
     "exhausts": lambda context: flaky(context, 9),
     "callback": lambda context: context.create_callback().result(),
     "invokes": lambda context: context.invoke("other", {}),
-} | {each.__name__: each for each in [outside, waits, combines, large, gated]}
+} | {each.__name__: each for each in [outside, waits, tidies, combines, large, gated]}
 
 
 @durable_execution
