@@ -68,7 +68,7 @@ impl Broker {
         self.queues.lock().keys().cloned().collect()
     }
 
-    pub(super) fn configure(&self, queue: &MemoryQueue, changes: &BTreeMap<String, String>) -> Result<(), SqsError> {
+    pub fn configure(&self, queue: &MemoryQueue, changes: &BTreeMap<String, String>) -> Result<(), SqsError> {
         let attributes = queue.attributes().with(changes)?;
         let dead_letters = attributes.redrive.as_ref().map(|redrive| {
             let target = self.queue(redrive.dead_letter_arn.rsplit(':').next().unwrap_or_default()).ok();

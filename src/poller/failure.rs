@@ -6,8 +6,45 @@ use fastrand::Rng;
 
 use super::retry;
 use crate::api::{Problem, Settings};
-use crate::queue::Message;
 use crate::target::ItemFailure;
+
+/// With no limit on its tries, a message could share a batch with poison for ever. So it is called
+/// alone from this try on, and from the earlier one while there are slots to spare.
+const ALONE_FROM_TRY: u32 = 6;
+const ALONE_FROM_TRY_WHEN_IDLE: u32 = 3;
+
+/// How often a message has been tried, the current try included.
+#[derive(Clone, Copy, Debug)]
+pub struct Tries {
+    /// SQS's count, by which the queue's redrive policy goes.
+    pub receives: u32,
+    /// The tries that count against the message.
+    pub attempt: u32,
+    /// The receive count that the function sees, which includes calls that needed no receive.
+    pub shown: u32,
+    /// How often a last try was repeated because it fell in an outage.
+    pub pardons: u8,
+}
+
+impl Tries {
+    /// A message behind another of its FIFO group has been received with that one, but never tried for itself.
+    pub fn on_receive(receives: u32, is_follower: bool) -> Self {
+        Self { receives, attempt: if is_follower { 1 } else { receives }, shown: receives, pardons: 0 }
+    }
+
+    /// For another call that does not count against the message.
+    pub fn repeated(self) -> Self {
+        Self { shown: self.shown.saturating_add(1), ..self }
+    }
+
+    pub fn next(self) -> Self {
+        Self { attempt: self.attempt.saturating_add(1), ..self.repeated() }
+    }
+
+    pub fn pardoned(self) -> Self {
+        Self { pardons: self.pardons + 1, ..self.repeated() }
+    }
+}
 
 /// Why one message failed.
 #[derive(Clone)]
@@ -15,6 +52,8 @@ pub struct Cause {
     pub code: String,
     pub message: String,
     pub is_permanent: bool,
+    /// The function has itself named this message as hopeless, which no outage explains.
+    pub is_given_up: bool,
     retry_after: Option<Duration>,
 }
 
@@ -25,6 +64,7 @@ impl Cause {
             code: if is_permanent { "NotRetryable" } else { "ItemFailed" }.into(),
             message,
             is_permanent,
+            is_given_up: is_permanent,
             retry_after,
         }
     }
@@ -35,6 +75,7 @@ impl Cause {
             code: status.map_or_else(|| problem.reason.to_string(), |status| format!("Http{status}")),
             message: if error_text.is_empty() { problem.message.clone() } else { error_text },
             is_permanent: status.is_some_and(|status| settings.failures.permanent_statuses.contains(&status)),
+            is_given_up: false,
             retry_after: None,
         }
     }
@@ -48,23 +89,38 @@ pub struct FailurePolicy<'a> {
 }
 
 impl FailurePolicy<'_> {
-    /// A redelivered message on its last try is called alone, so that a poison message cannot fail it too.
-    pub fn goes_alone(self, message: &Message) -> bool {
-        let last_try = self.settings.failures.maximum_attempts.into_iter().chain(self.max_receives).min();
-        last_try.is_some_and(|last| message.receive_count() >= last.max(2))
+    pub fn last_attempt(self) -> Option<u32> {
+        self.settings.failures.maximum_attempts.into_iter().chain(self.max_receives).min()
     }
 
-    /// Whether the message should get no further try. On FIFO we act before the queue's own policy
+    /// Whether a message that has failed before is called alone, so that a poison message cannot fail it again.
+    /// A function that has always listed its failures needs no such help before the last try.
+    pub fn goes_alone(self, tries: Tries, fails_whole_batches: bool, are_slots_scarce: bool) -> bool {
+        let from_try = if are_slots_scarce { ALONE_FROM_TRY } else { ALONE_FROM_TRY_WHEN_IDLE };
+        (fails_whole_batches && tries.attempt >= from_try)
+            || self.last_attempt().is_some_and(|last| tries.attempt >= last.max(2))
+    }
+
+    /// Whether the queue would dead-letter the message instead of delivering it again.
+    pub fn is_last_receive(self, tries: Tries) -> bool {
+        self.max_receives.is_some_and(|last| tries.receives >= last)
+    }
+
+    /// Whether the failure leaves the message no further try.
+    pub fn is_final(self, tries: Tries, cause: &Cause) -> bool {
+        cause.is_permanent || self.last_attempt().is_some_and(|last| tries.attempt >= last)
+    }
+
+    /// Whether we dead-letter the message ourselves. On FIFO we act before the queue's own policy
     /// would, because that would move the later messages of the group too.
-    pub fn gives_up(self, message: &Message, cause: &Cause) -> bool {
-        let queues_last = self.max_receives.filter(|_| self.settings.queue.is_fifo());
-        let last_try = self.settings.failures.maximum_attempts.into_iter().chain(queues_last).min();
-        cause.is_permanent || last_try.is_some_and(|last| message.receive_count() >= last)
+    pub fn gives_up(self, tries: Tries, cause: &Cause) -> bool {
+        let max_receives = self.max_receives.filter(|_| self.settings.queue.is_fifo());
+        Self { max_receives, ..self }.is_final(tries, cause)
     }
 
     /// The delay that the function or the binding asks for, if either does.
-    pub fn delay(self, message: &Message, cause: &Cause, rng: &mut Rng) -> Option<Duration> {
-        let by_policy = |policy| retry::delay(policy, message.receive_count(), rng);
+    pub fn delay(self, tries: Tries, cause: &Cause, rng: &mut Rng) -> Option<Duration> {
+        let by_policy = |policy| retry::delay(policy, tries.attempt, rng);
         cause.retry_after.map(retry::as_visibility).or_else(|| self.settings.failures.retry.map(by_policy))
     }
 }

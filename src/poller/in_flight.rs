@@ -2,11 +2,12 @@
 //! or given back.
 //!
 //! ```text
-//!            ┌─────── filtered out ───────────┐
-//!            │                                ▼
-//! insert ─▶ Waiting ◀─▶ Calling ─────────▶ Done ─▶ forget
-//!            │           │  └▶ DeadLettering ─┘
-//!            └───────────┴───────┴─▶ release
+//!            ┌──────────── filtered out ─────────────┐
+//!            │                                       ▼
+//! insert ─▶ Waiting ◀─▶ Calling ─────────────────▶ Done ─▶ forget
+//!            │  ▲         ▼                          ▲
+//!            │  └─────── Failed ─▶ DeadLettering ────┘
+//!            └────────────┴───────────┴─▶ release
 //! ```
 //!
 //! Any other transition is a bug, and panics: a poller that dies loses nothing, while one that
@@ -18,7 +19,9 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use foldhash::HashMap;
+use tokio::time::Instant;
 
+use super::failure::Tries;
 use crate::queue::{Message, Receipt};
 use crate::target::Record;
 use crate::telemetry::DeleteReason;
@@ -34,6 +37,8 @@ pub enum State {
     /// In the batcher, or in a refused batch.
     Waiting,
     Calling,
+    /// In the hold.
+    Failed,
     DeadLettering,
     Done(DeleteReason),
 }
@@ -43,7 +48,8 @@ impl State {
         matches!(
             (self, next),
             (Self::Waiting, Self::Calling | Self::Done(DeleteReason::Filtered))
-                | (Self::Calling, Self::Waiting | Self::DeadLettering | Self::Done(DeleteReason::Processed))
+                | (Self::Calling, Self::Waiting | Self::Failed | Self::Done(DeleteReason::Processed))
+                | (Self::Failed, Self::Waiting | Self::DeadLettering)
                 | (Self::DeadLettering, Self::Done(DeleteReason::DeadLettered))
         )
     }
@@ -58,6 +64,9 @@ pub struct Entry {
     /// Set on FIFO queues only.
     pub group: Option<GroupId>,
     pub sent: Option<SystemTime>,
+    pub tries: Tries,
+    /// Until then the function may be setting the message's visibility itself.
+    pub left_alone_until: Option<Instant>,
 }
 
 impl Entry {
@@ -69,7 +78,7 @@ impl Entry {
         &self.record.message.message_id
     }
 
-    fn footprint(&self) -> usize {
+    pub fn footprint(&self) -> usize {
         self.record.footprint() + self.envelope.as_deref().map_or(0, Message::approximate_size)
     }
 }
@@ -99,9 +108,27 @@ impl InFlight {
     }
 
     pub fn transition(&mut self, key: Key, next: State) {
-        let (_, state) = self.entries.get_mut(&key).expect("only a held message changes its state");
+        self.transition_leaving_alone(key, next, None);
+    }
+
+    /// Also sets [`Entry::left_alone_until`], which any other transition clears.
+    pub fn transition_leaving_alone(&mut self, key: Key, next: State, until: Option<Instant>) {
+        let (entry, state) = self.entries.get_mut(&key).expect("only a held message changes its state");
         assert!(state.may_become(next), "a message cannot go from {state:?} to {next:?}");
-        *state = next;
+        (*state, entry.left_alone_until) = (next, until);
+    }
+
+    /// Readies a failed message for another call, with a record that shows its new count.
+    pub fn repost(&mut self, key: Key, tries: Tries, record: Record) {
+        self.transition(key, State::Waiting);
+        let (entry, _) = self.entries.get_mut(&key).expect("it has just changed its state");
+        self.bytes -= entry.footprint();
+        (entry.tries, entry.record) = (tries, Arc::new(record));
+        self.bytes += entry.footprint();
+    }
+
+    pub fn left_alone_until(&self, key: Key) -> Option<Instant> {
+        self.entries.get(&key)?.0.left_alone_until
     }
 
     /// Takes out a message that is not done, so that SQS can deliver it again.

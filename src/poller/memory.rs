@@ -2,12 +2,12 @@
 //!
 //! | Part of the limit | Used for |
 //! |---|---|
-//! | A quarter | Messages: those that are held, and replies from SQS that are being read |
+//! | A quarter | Messages: those that are held, and replies from SQS that are being read. Failed ones may take half of it |
 //! | A half, or what the program leaves of it | Open calls, to SQS and to functions |
 //! | The rest | The program, functions' replies, and what the allocator has not yet returned |
 //!
 //! A reply's length is reserved before its body is read, so the bound holds for what really arrives.
-//! So that none is starved, a binding that uses nothing may make one call, and may take one reply out of a second quarter.
+//! So that none is starved, a binding with no work in hand may make one call, and may take one reply out of a second quarter.
 
 use std::sync::Arc;
 
@@ -26,6 +26,8 @@ const FEWEST_CALLS: usize = 32;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Usage {
     pub message_bytes: usize,
+    /// The part of that which is failed messages.
+    pub failed_bytes: usize,
     pub calls: usize,
 }
 
@@ -49,7 +51,11 @@ struct Books {
 impl MemoryBudget {
     pub fn new(limit_bytes: usize) -> Self {
         let for_calls = (limit_bytes / 2).min((limit_bytes / 4 * 3).saturating_sub(PROGRAM_BYTES));
-        let most = Usage { message_bytes: limit_bytes / 4, calls: (for_calls / CALL_BYTES).max(FEWEST_CALLS) };
+        let most = Usage {
+            message_bytes: limit_bytes / 4,
+            failed_bytes: limit_bytes / 8,
+            calls: (for_calls / CALL_BYTES).max(FEWEST_CALLS),
+        };
         Self(Arc::new(Shared { most, books: Mutex::default(), freed: Notify::new() }))
     }
 
@@ -73,18 +79,21 @@ impl Account {
         let before = std::mem::replace(&mut books.accounts[self.index].0, usage);
         books.total.message_bytes = books.total.message_bytes + usage.message_bytes - before.message_bytes;
         books.total.calls = books.total.calls + usage.calls - before.calls;
+        books.total.failed_bytes = books.total.failed_bytes + usage.failed_bytes - before.failed_bytes;
         let calls = self.shared.most.calls.saturating_sub(books.total.calls);
+        let failed_bytes = self.shared.most.failed_bytes.saturating_sub(books.total.failed_bytes);
         if books.waiting_replies == 0 {
             return Usage {
                 message_bytes: self.shared.most.message_bytes.saturating_sub(books.total.message_bytes),
+                failed_bytes,
                 calls,
             };
         }
-        if usage.message_bytes < before.message_bytes {
+        if usage.message_bytes < before.message_bytes || usage.failed_bytes > before.failed_bytes {
             self.shared.freed.notify_waiters();
         }
         // Whatever is freed goes to the replies that wait for it.
-        Usage { message_bytes: 0, calls }
+        Usage { message_bytes: 0, failed_bytes, calls }
     }
 
     /// The most to reserve for a reply of unknown length. Two such never fit at once, and one still fits
@@ -100,9 +109,9 @@ impl Account {
             let _waiting = {
                 let books = &mut *self.shared.books.lock();
                 let (recorded, reserved) = &mut books.accounts[self.index];
-                let uses_nothing = recorded.message_bytes == 0 && *reserved == 0;
+                let uses_nothing = recorded.message_bytes <= recorded.failed_bytes && *reserved == 0;
                 let most = self.shared.most.message_bytes * if uses_nothing { 2 } else { 1 };
-                if books.total.message_bytes == 0 || books.total.message_bytes + bytes <= most {
+                if books.total.message_bytes <= books.total.failed_bytes || books.total.message_bytes + bytes <= most {
                     *reserved += bytes;
                     books.total.message_bytes += bytes;
                     return Reservation { account: self.clone(), bytes };

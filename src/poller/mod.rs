@@ -4,15 +4,18 @@
 //! Source (one queue)          InFlight                      Dispatcher (one function)
 //! receives, heartbeats,  ──▶  each message's one state, ──▶ batches, the limiter,
 //! deletes, dead letters  ◀──  with checked transitions  ◀── the function's health
+//!                                        ▲▼
+//!                             Hold: failed messages, until it is clear what is at fault
 //! ```
 //!
-//! Each of the three keeps its state to itself, and `pipeline` passes messages between them. None of
+//! Each of the four keeps its state to itself, and `pipeline` passes messages between them. None of
 //! them reads a clock or does I/O: `driver` performs their actions and brings back the results.
 
 mod backoff;
 mod dispatcher;
 mod driver;
 mod failure;
+mod hold;
 mod in_flight;
 mod memory;
 mod meter;

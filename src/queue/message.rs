@@ -67,6 +67,11 @@ impl Message {
     pub fn receive_count(&self) -> u32 {
         self.attributes.get("ApproximateReceiveCount").and_then(|count| count.parse().ok()).unwrap_or(1)
     }
+
+    pub fn with_receive_count(mut self, count: u32) -> Self {
+        self.attributes.insert("ApproximateReceiveCount".into(), count.to_string());
+        self
+    }
 }
 
 /// A message attribute set by the sender.

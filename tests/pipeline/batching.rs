@@ -1,13 +1,14 @@
 //! How messages are gathered into calls, and how many are held.
 
 use serde_json::json;
+use sqs_bridge::api::failure::Failure;
 use sqs_bridge::target::MAX_EVENT_BYTES;
 use sqs_bridge::telemetry::DeleteReason;
 use tokio::time::{Instant, sleep};
 
-use crate::function::done;
+use crate::function::{done, status};
 use crate::network::Fault;
-use crate::world::{FIFO, STANDARD, World, millis, names, seconds, within};
+use crate::world::{FIFO, QueueSettings, STANDARD, World, millis, names, seconds, within};
 
 fn batch_sizes(world: &World) -> Vec<usize> {
     world.function.calls().iter().map(|call| call.names.len()).collect()
@@ -111,4 +112,20 @@ async fn a_suspended_binding_reports_the_backlog_and_receives_nothing() {
     let pod = world.start(json!({"suspend": true}));
     sleep(seconds(600)).await;
     assert_eq!((world.tries_spent(), pod.report().backlog, pod.reason()), (0, Some(7), None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_function_that_answers_413_gets_smaller_batches_and_no_try_is_spent() {
+    for fifo in [false, true] {
+        let world = World::new(&QueueSettings { fifo, max_receives: Some(1), ..STANDARD });
+        let body = |number| format!("{number:04} {}", "x".repeat(if number == 700 { 150_000 } else { 12_000 }));
+        (0..1000).for_each(|number| world.send_in_group(number % 5, &body(number)));
+        world.function.script(|call| (millis(20), if call.event_bytes > 100 << 10 { status(413) } else { done() }));
+        let pod = world.start(json!({"retry": {"backoff": "Fixed", "maximumAttempts": 1}}));
+        world.empties_within(seconds(10)).await;
+        assert_eq!((names(&world.dead_letters), pod.metrics.received.get()), (vec!["0700".into()], 1000));
+        assert_eq!(Failure::of(&world.dead_letters.contents()[0].0).unwrap().code, "Http413");
+        let refused = world.function.calls().iter().filter(|call| call.outcome == Some(status(413))).count();
+        assert!(refused < 15 && world.function.calls().len() < 220, "{refused} of {}", world.function.calls().len());
+    }
 }

@@ -47,7 +47,7 @@ async fn gaps_follow_the_policy_and_the_last_attempt_ends_in_the_dead_letter_que
 
 #[tokio::test(start_paused = true)]
 async fn the_function_names_the_delay_and_a_fifo_group_shares_it() {
-    let world = World::new(&FIFO);
+    let world = World::ideal(&FIFO);
     world.send(["A1", "A2", "A3"]);
     let mut delays = vec![7, 100];
     world.function.script(move |call| {
@@ -160,4 +160,17 @@ async fn status_names_each_flaw_of_the_setup() {
         assert!(problem.reason == reason && problem.message.contains(remedy), "{problem:?}");
         assert_eq!([names(&world.queue), names(&world.dead_letters), names(&brief)].concat(), ["a"]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_redrive_policy_that_is_removed_is_forgotten() {
+    let world = World::new(&THREE_TRIES);
+    world.function.script(|call| (millis(20), call.failing_as(&permanent(""), |_| true)));
+    let pod = world.start(json!({}));
+    sleep(seconds(5)).await;
+    world.broker.configure(&world.queue, &[("RedrivePolicy".into(), String::new())].into()).unwrap();
+    sleep(seconds(60)).await;
+    world.send(["a"]);
+    sleep(seconds(5)).await;
+    assert_eq!((names(&world.dead_letters), pod.reason()), (vec![], Some(Reason::NoDeadLetterQueue)));
 }

@@ -18,6 +18,8 @@ pub struct Call {
     /// Each body up to its first space; the rest is padding.
     pub names: Vec<String>,
     pub receipts: Vec<Receipt>,
+    /// Each record's `ApproximateReceiveCount`.
+    pub counts: Vec<u32>,
     pub event_bytes: usize,
     /// The calls open at its start, itself included.
     pub open: usize,
@@ -127,6 +129,12 @@ impl Function {
         self.calls().iter().flat_map(|call| call.names.clone()).collect()
     }
 
+    /// The receive counts that one message was shown with.
+    pub fn counts_of(&self, name: &str) -> Vec<u32> {
+        let count_in = |call: &Call| Some(call.counts[call.names.iter().position(|each| each == name)?]);
+        self.calls().iter().filter_map(count_in).collect()
+    }
+
     pub fn accepted(&self) -> Vec<String> {
         self.calls().iter().flat_map(Call::accepted).cloned().collect()
     }
@@ -164,6 +172,7 @@ impl Target for Function {
                 ended: Instant::now(),
                 names: records.iter().map(name).collect(),
                 receipts: records.iter().map(|record| record.message.receipt_handle.clone()).collect(),
+                counts: records.iter().map(|record| record.message.receive_count()).collect(),
                 event_bytes: event(records).remaining(),
                 open: shared.open,
                 outcome: None,

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod adaptive;
+mod bad_deploys;
 mod batching;
 mod dead_letters;
 mod efficiency;

@@ -23,6 +23,8 @@ pub enum Fault {
     LostReply,
     /// The request is this late.
     Slow(Duration),
+    /// The request takes effect at once, and its reply is this late, as for a process that is paused.
+    LateReply(Duration),
     /// The first entries of a batch call fail.
     FailEntries(usize),
     /// A receive holds its first message twice.
@@ -90,8 +92,10 @@ impl Network {
             _ => {}
         }
         let result = perform(fault).await;
-        if fault == Some(Fault::LostReply) {
-            std::future::pending::<()>().await;
+        match fault {
+            Some(Fault::LostReply) => std::future::pending().await,
+            Some(Fault::LateReply(delay)) => sleep(delay).await,
+            _ => {}
         }
         result
     }

@@ -74,14 +74,15 @@ async fn a_function_with_four_workers_has_no_message_blamed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn ten_minutes_of_errors_spend_a_trickle_of_tries() {
+async fn ten_minutes_of_errors_spend_no_more_than_first_tries() {
     for lists_all in [false, true] {
         let world = World::new(&STANDARD);
-        world.send(0..10_000);
+        world.send(0..20_000);
         world.function.script(move |call| (millis(20), if lists_all { call.failing(|_| true) } else { error() }));
         let pod = world.start(json!({}));
         sleep(seconds(600)).await;
-        assert!(world.tries_spent() < 700, "{} tries", world.tries_spent());
+        assert!(world.tries_spent() < 13_000, "{} tries", world.tries_spent());
+        assert!(world.queue.contents().iter().all(|(_, receives)| *receives <= 1));
         assert_eq!(pod.reason(), Some(Reason::TargetFailing));
         world.function.takes(millis(20));
         world.empties_within(seconds(65)).await;

@@ -62,8 +62,11 @@ impl Log {
     pub async fn read(store: Store, name: String) -> Result<(Self, History), Error> {
         let mut log = Self { store: store.clone(), name, next: 0, writer: fastrand::u64(1..), disposable: Vec::new() };
         let listed = store.objects.list(Some(&Path::from(&*log.name)));
-        let mut numbers: Vec<_> =
-            listed.map_err(Error::from).and_then(async |object| number_of(object.location)).try_collect().await?;
+        let mut numbers: Vec<_> = listed
+            .map_err(Error::from)
+            .and_then(|object| std::future::ready(number_of(object.location)))
+            .try_collect()
+            .await?;
         numbers.sort_unstable();
         let paths: Vec<_> = numbers.iter().map(|number| log.path(*number)).collect();
         let mut entries = stream::iter(paths).map(|path| read_entry(store.clone(), path)).buffered(READS_AT_ONCE);

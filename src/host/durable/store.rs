@@ -1,6 +1,7 @@
 //! Where checkpoints are kept: a folder or an S3 bucket, behind one interface.
 
 use std::collections::HashMap;
+use std::future::ready;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -60,10 +61,9 @@ impl Store {
 
     pub(super) async fn delete(&self, paths: Vec<Path>) -> object_store::Result<()> {
         let deletions = self.objects.delete_stream(stream::iter(paths).map(Ok).boxed());
-        let failures = deletions.filter_map(async |result| {
-            result.err().filter(|error| !matches!(error, object_store::Error::NotFound { .. }))
-        });
-        std::pin::pin!(failures).next().await.map_or(Ok(()), Err)
+        let is_failure = |error: &object_store::Error| !matches!(error, object_store::Error::NotFound { .. });
+        let mut failures = deletions.filter_map(|result| ready(result.err().filter(is_failure)));
+        failures.next().await.map_or(Ok(()), Err)
     }
 
     /// Some stores that speak S3 overwrite all the same, and so could not fence.

@@ -9,9 +9,6 @@ use foldhash::HashMap;
 use tokio::time::Instant;
 
 use crate::poller::in_flight::{GroupId, Key};
-use crate::target::{EVENT_OVERHEAD, MAX_EVENT_BYTES};
-
-const MAX_RECORD_BYTES: usize = MAX_EVENT_BYTES - EVENT_OVERHEAD;
 
 pub struct Waiting {
     /// The bytes that the message adds to an event.
@@ -20,6 +17,8 @@ pub struct Waiting {
     pub group: Option<GroupId>,
     /// Whether the message must have a call to itself.
     pub alone: bool,
+    /// It keeps its place, but is not sent until it is resumed.
+    pub is_paused: bool,
 }
 
 #[derive(Default)]
@@ -27,15 +26,14 @@ pub struct Batch {
     pub keys: Vec<Key>,
     /// The FIFO groups that are closed until this batch is finished.
     groups: Vec<GroupId>,
-    bytes: usize,
+    pub bytes: usize,
     is_alone: bool,
 }
 
 impl Batch {
-    /// Whether the two could go in one call of at most `most` messages.
-    pub fn fits_with(&self, other: &Self, most: usize) -> bool {
-        let is_small_enough =
-            self.keys.len() + other.keys.len() <= most && self.bytes + other.bytes <= MAX_RECORD_BYTES;
+    /// Whether the two could go in one call of at most `most` messages and `most_bytes`.
+    pub fn fits_with(&self, other: &Self, most: usize, most_bytes: usize) -> bool {
+        let is_small_enough = self.keys.len() + other.keys.len() <= most && self.bytes + other.bytes <= most_bytes;
         is_small_enough && !self.is_alone && !other.is_alone
     }
 
@@ -53,7 +51,7 @@ struct GroupQueue {
     /// Those in `Batcher::ready`: up to a batch of them, and none while a batch is open.
     ready: Vec<Key>,
     behind: BTreeMap<Key, Waiting>,
-    /// While its head is on its way to the dead-letter queue.
+    /// While its head has failed, and is neither back in line nor gone.
     is_blocked: bool,
 }
 
@@ -62,12 +60,20 @@ pub struct Batcher {
     /// The messages that could go in a call now.
     ready: BTreeMap<Key, Waiting>,
     ready_bytes: usize,
+    /// The paused messages that have no group.
+    paused: HashMap<Key, Waiting>,
     groups: HashMap<GroupId, GroupQueue>,
 }
 
 impl Batcher {
     pub fn new(batch_size: usize) -> Self {
-        Self { batch_size, ready: BTreeMap::new(), ready_bytes: 0, groups: HashMap::default() }
+        Self {
+            batch_size,
+            ready: BTreeMap::new(),
+            ready_bytes: 0,
+            paused: HashMap::default(),
+            groups: HashMap::default(),
+        }
     }
 
     /// How many messages could go in a call now.
@@ -81,9 +87,9 @@ impl Batcher {
     }
 
     /// Whether waiting could not make the next batch any larger.
-    pub fn has_full_batch(&self) -> bool {
+    pub fn has_full_batch(&self, most_bytes: usize) -> bool {
         let goes_alone = self.ready.first_key_value().is_some_and(|(_, first)| first.alone);
-        goes_alone || self.ready.len() >= self.batch_size || self.ready_bytes > MAX_RECORD_BYTES
+        goes_alone || self.ready.len() >= self.batch_size || self.ready_bytes > most_bytes
     }
 
     /// Whether any message of the group waits here.
@@ -91,12 +97,27 @@ impl Batcher {
         self.groups.get(group).is_some_and(|queue| !queue.ready.is_empty() || !queue.behind.is_empty())
     }
 
+    /// Whether any message of the group is here or in a batch.
+    pub fn knows(&self, group: &GroupId) -> bool {
+        self.groups.contains_key(group)
+    }
+
+    /// The messages of a blocked group, and whether each is paused.
+    pub fn behind(&self, group: &GroupId) -> impl Iterator<Item = (Key, bool)> {
+        self.groups.get(group).into_iter().flat_map(|queue| &queue.behind).map(|(key, entry)| (*key, entry.is_paused))
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = Key> {
-        self.ready.keys().chain(self.groups.values().flat_map(|queue| queue.behind.keys())).copied()
+        self.ready
+            .keys()
+            .chain(self.paused.keys())
+            .chain(self.groups.values().flat_map(|queue| queue.behind.keys()))
+            .copied()
     }
 
     pub fn push(&mut self, key: Key, entry: Waiting) {
         match entry.group.clone() {
+            None if entry.is_paused => drop(self.paused.insert(key, entry)),
             None => self.make_ready(key, entry),
             Some(group) => {
                 self.groups.entry(group.clone()).or_default().behind.insert(key, entry);
@@ -105,9 +126,21 @@ impl Batcher {
         }
     }
 
-    /// Cuts a batch of at most `most` messages, full or not. With `keeps_groups_whole`, it leaves out a
+    /// Does nothing to a message that is not paused.
+    pub fn resume(&mut self, key: Key, group: Option<&GroupId>) {
+        if let Some(entry) = self.paused.remove(&key) {
+            self.make_ready(key, Waiting { is_paused: false, ..entry });
+        } else if let Some(group) = group
+            && let Some(entry) = self.groups.get_mut(group).and_then(|queue| queue.behind.get_mut(&key))
+        {
+            entry.is_paused = false;
+            self.advance(group);
+        }
+    }
+
+    /// Cuts a batch of at most `most` messages and `most_bytes`, or else one message. With `keeps_groups_whole`, it leaves out a
     /// FIFO group that it has room for only a part of, since the rest would have to wait for this call.
-    pub fn take(&mut self, most: usize, keeps_groups_whole: bool) -> Option<Batch> {
+    pub fn take(&mut self, most: usize, most_bytes: usize, keeps_groups_whole: bool) -> Option<Batch> {
         if self.ready.is_empty() {
             return None;
         }
@@ -116,7 +149,7 @@ impl Batcher {
             let joining = next.group.as_ref().filter(|_| keeps_groups_whole).map(|group| &self.groups[group]);
             let needed = joining.filter(|queue| queue.sent.is_empty()).map_or(1, |queue| queue.ready.len());
             let has_room = batch.keys.len() + needed <= self.batch_size.min(most);
-            let fits = has_room && batch.bytes + next.size <= MAX_RECORD_BYTES && !next.alone;
+            let fits = has_room && batch.bytes + next.size <= most_bytes && !next.alone;
             if !fits && !batch.keys.is_empty() {
                 break;
             }
@@ -161,8 +194,14 @@ impl Batcher {
         self.advance(group);
     }
 
-    /// Takes out a message that has no group.
-    pub fn remove(&mut self, key: Key) {
+    /// Takes out one message, and leaves the rest of its group.
+    pub fn remove(&mut self, key: Key, group: Option<&GroupId>) {
+        if let Some(group) = group {
+            self.close(group);
+            self.groups.entry(group.clone()).or_default().behind.remove(&key);
+            self.advance(group);
+        }
+        self.paused.remove(&key);
         self.unready(key);
     }
 
@@ -178,7 +217,9 @@ impl Batcher {
     /// Makes the front of an open group ready, and forgets a group that has nothing left.
     fn advance(&mut self, group: &GroupId) {
         while let Some(queue) = self.groups.get_mut(group).filter(|queue| queue.sent.is_empty() && !queue.is_blocked) {
-            if queue.ready.len() >= self.batch_size {
+            if queue.ready.len() >= self.batch_size
+                || queue.behind.first_key_value().is_some_and(|(_, next)| next.is_paused)
+            {
                 return;
             }
             let Some((key, entry)) = queue.behind.pop_first() else {
@@ -215,6 +256,8 @@ mod tests {
 
     use super::*;
 
+    const MAX_RECORD_BYTES: usize = 6_000_000;
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
@@ -228,11 +271,11 @@ mod tests {
             let now = Instant::now();
             let mut batcher = Batcher::new(batch_size);
             for (key, &(group, size, alone)) in (0..).zip(&messages) {
-                batcher.push(key, Waiting { size, arrived: now, group: Some(group.to_string().into()), alone });
+                batcher.push(key, Waiting { size, arrived: now, group: Some(group.to_string().into()), alone, is_paused: false });
             }
             let (mut open, mut sent) = (Vec::<Batch>::new(), Vec::new());
             loop {
-                while open.len() < slots && let Some(batch) = batcher.take(usize::MAX, keeps_groups_whole) {
+                while open.len() < slots && let Some(batch) = batcher.take(usize::MAX, MAX_RECORD_BYTES, keeps_groups_whole) {
                     let members = || batch.keys.iter().map(|key| messages[*key as usize]);
                     prop_assert!(batch.keys.len() <= batch_size);
                     prop_assert!(members().map(|(_, size, _)| size).sum::<usize>() <= MAX_RECORD_BYTES);

@@ -1,6 +1,6 @@
-//! Whether the function is healthy, refusing or failing.
+//! Whether the function is refusing calls, and the problem that status shows for it.
 //!
-//! Every receive spends one of a message's tries. So while the function is not healthy, new messages
+//! Every receive spends one of a message's tries. So while the function refuses, new messages
 //! are only *probes*: one now and then, to see whether it has recovered or only the old ones offend.
 
 use std::time::Duration;
@@ -12,16 +12,12 @@ use crate::api::{Problem, Reason};
 use crate::poller::backoff::{Backoff, Curve};
 use crate::poller::problem::CurrentProblem;
 
-/// Refusals and errors come back sooner than answers. So a run of them counts only when it is longer
+/// Refusals come back sooner than answers. So a run of them counts only when it is longer
 /// than the calls that are open, by this many.
 const REFUSALS_IN_A_RUN: usize = 3;
-const FAILURES_IN_A_RUN: usize = 10;
 
 /// Refused batches are retried too, so new messages can be rare.
 const REFUSING_PROBES: Curve = Curve { first: Duration::from_millis(10), factor: 2, most: Duration::from_secs(30) };
-
-/// Here only a new message can show that the function has recovered.
-const FAILING_PROBES: Curve = Curve { first: Duration::from_millis(100), factor: 2, most: Duration::from_secs(3) };
 
 /// A function that is merely busy takes a call within this time.
 const OUTAGE_AFTER: Duration = Duration::from_secs(5);
@@ -30,13 +26,6 @@ const OUTAGE_AFTER: Duration = Duration::from_secs(5);
 const CALM_AFTER_SUCCESS: Duration = Duration::from_secs(15);
 /// And for this long if no call follows at all.
 const CALM_WHEN_IDLE: Duration = Duration::from_mins(5);
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Condition {
-    Healthy,
-    Refusing,
-    Failing,
-}
 
 /// The refusals since the function last finished a call.
 struct Refusals {
@@ -50,10 +39,6 @@ struct Refusals {
 pub struct Health {
     refusals: Option<Refusals>,
     refusing_probes: Backoff,
-    /// Calls that failed whole since any message succeeded.
-    failures: usize,
-    /// Active while the function is failing.
-    failing_probes: Backoff,
     problem: CurrentProblem,
     last_problem: Option<Instant>,
     succeeded_since: bool,
@@ -64,22 +49,14 @@ impl Health {
         Self {
             refusals: None,
             refusing_probes: Backoff::new(REFUSING_PROBES, rng),
-            failures: 0,
-            failing_probes: Backoff::new(FAILING_PROBES, rng),
             problem: CurrentProblem::default(),
             last_problem: None,
             succeeded_since: false,
         }
     }
 
-    pub fn condition(&self) -> Condition {
-        if self.refusals.as_ref().is_some_and(|run| run.count >= run.other_calls + REFUSALS_IN_A_RUN) {
-            Condition::Refusing
-        } else if self.failing_probes.is_active() {
-            Condition::Failing
-        } else {
-            Condition::Healthy
-        }
+    pub fn is_refusing(&self) -> bool {
+        self.refusals.as_ref().is_some_and(|run| run.count >= run.other_calls + REFUSALS_IN_A_RUN)
     }
 
     pub fn is_unreachable(&self) -> bool {
@@ -96,19 +73,13 @@ impl Health {
     }
 
     pub fn is_probe_due(&self, now: Instant) -> bool {
-        match self.condition() {
-            Condition::Healthy => false,
-            Condition::Refusing => self.refusing_probes.allows(now),
-            Condition::Failing => self.failing_probes.allows(now),
-        }
+        self.is_refusing() && self.refusing_probes.allows(now)
     }
 
     /// Notes a call with messages that have not been refused.
     pub fn new_batch_started(&mut self, now: Instant) {
-        match self.condition() {
-            Condition::Healthy => {}
-            Condition::Refusing => self.refusing_probes.step(now),
-            Condition::Failing => self.failing_probes.step(now),
+        if self.is_refusing() {
+            self.refusing_probes.step(now);
         }
     }
 
@@ -123,24 +94,14 @@ impl Health {
     /// Some message of a call succeeded.
     pub fn succeeded(&mut self) {
         self.end_refusals();
-        self.failures = 0;
-        self.failing_probes.reset();
         self.succeeded_since = true;
     }
 
-    /// A whole call failed. With no `problem`, its reply listed every message.
-    pub fn failed(&mut self, problem: Option<Problem>, had_new_messages: bool, other_calls: usize, now: Instant) {
+    /// No message of a call succeeded. `problem` is what status is to show for that, if anything.
+    pub fn failed(&mut self, problem: Option<Problem>, now: Instant) {
         self.end_refusals();
-        // Messages that have failed before say nothing about the function.
-        self.failures += usize::from(had_new_messages);
-        if self.failures >= other_calls + FAILURES_IN_A_RUN && !self.failing_probes.is_active() {
-            self.failing_probes.step(now);
-        }
         if let Some(problem) = problem {
             self.note_problem(problem, now);
-        } else if self.failing_probes.is_active() {
-            let message = "the function lists every message as failed; see its logs";
-            self.note_problem(Problem::new(Reason::TargetFailing, message), now);
         }
     }
 
@@ -172,7 +133,7 @@ impl Health {
         self.problem.get()
     }
 
-    pub fn wakeups(&self) -> [Option<Instant>; 2] {
-        [self.refusing_probes.ends(), self.failing_probes.ends()]
+    pub fn wakeup(&self) -> Option<Instant> {
+        self.refusing_probes.ends()
     }
 }

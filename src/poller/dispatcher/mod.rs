@@ -2,9 +2,11 @@
 //! allows, retries those that are refused, and says how many more messages it can use.
 
 mod batcher;
+mod failure_run;
 mod health;
 mod limiter;
 mod retries;
+mod size_limit;
 mod status;
 mod target_refresh;
 mod timing;
@@ -20,10 +22,13 @@ use uuid::Uuid;
 
 pub use self::batcher::Batch;
 use self::batcher::{Batcher, Waiting};
-use self::health::{Condition, Health};
+pub use self::failure_run::FailureRun;
+use self::failure_run::MODEST_PACE;
+use self::health::Health;
 pub use self::limiter::Ceilings;
 use self::limiter::{Ending, Limiter, Permit};
 use self::retries::{History, Retries};
+use self::size_limit::SizeLimit;
 use self::target_refresh::TargetRefresh;
 use self::timing::Linger;
 use self::traffic::Traffic;
@@ -51,6 +56,7 @@ struct OpenCall {
 
 /// A batch whose messages now need a fate. Its FIFO groups stay closed until it is finished.
 pub struct Ended {
+    pub call: CallId,
     pub batch: Batch,
     pub request_id: Uuid,
 }
@@ -60,6 +66,15 @@ pub enum CallResult {
     Ended(Ended, Outcome),
     /// These messages wait to be sent again.
     Refused(Vec<Key>),
+}
+
+/// How a message is to wait for its call.
+#[derive(Clone, Copy, Default)]
+pub struct Placement {
+    /// It gets a call to itself.
+    pub alone: bool,
+    /// It is not sent until [`Dispatcher::resume`].
+    pub is_paused: bool,
 }
 
 /// What the dispatcher needs to know of where its messages come from.
@@ -78,6 +93,9 @@ pub struct Dispatcher {
     retries: Retries,
     limiter: Limiter,
     health: Health,
+    failures: FailureRun,
+    size_limit: SizeLimit,
+    fails_whole_batches: bool,
     traffic: Traffic,
     calls: HashMap<CallId, OpenCall>,
     latest_call: CallId,
@@ -95,6 +113,9 @@ impl Dispatcher {
             retries: Retries::new(rng),
             limiter: Limiter::new(&settings, share, now),
             health: Health::new(rng),
+            failures: FailureRun::default(),
+            size_limit: SizeLimit::default(),
+            fails_whole_batches: false,
             traffic: Traffic::new(now),
             calls: HashMap::default(),
             latest_call: 0,
@@ -108,12 +129,21 @@ impl Dispatcher {
         self.limiter.set_ceilings(ceilings);
     }
 
-    /// Queues a waiting message. With `alone`, it gets a call to itself.
-    pub fn push(&mut self, key: Key, alone: bool, table: &InFlight, now: Instant) {
+    /// Queues a waiting message.
+    pub fn push(&mut self, key: Key, Placement { alone, is_paused }: Placement, table: &InFlight, now: Instant) {
         let entry = &table[key];
         let ready_before = self.batcher.ready();
-        self.batcher.push(key, Waiting { size: entry.record.size(), arrived: now, group: entry.group.clone(), alone });
-        self.traffic.message_arrived(entry.record.message.approximate_size(), self.batcher.ready() > ready_before);
+        self.batcher.push(
+            key,
+            Waiting { size: entry.record.size(), arrived: now, group: entry.group.clone(), alone, is_paused },
+        );
+        if !is_paused {
+            self.traffic.message_arrived(entry.record.message.approximate_size(), self.batcher.ready() > ready_before);
+        }
+    }
+
+    pub fn resume(&mut self, key: Key, table: &InFlight) {
+        self.batcher.resume(key, table[key].group.as_ref());
     }
 
     /// How many more messages could be used. It is absent while the target is not set up.
@@ -127,10 +157,15 @@ impl Dispatcher {
             let probes = usize::from(needs_probe && self.batcher.ready() == 0);
             return Some(Demand { wanted: probes, most: probes });
         }
-        let for_free_slots = match self.health.condition() {
-            Condition::Healthy => (free_slots * batch_size).saturating_sub(self.retries.due_messages()),
-            _ => usize::from(needs_probe) * batch_size,
+        let for_free_slots = if self.health.is_refusing() {
+            usize::from(needs_probe) * batch_size
+        } else {
+            (free_slots * batch_size).saturating_sub(self.retries.due_messages())
         };
+        if let Some(pace) = self.failures.pace() {
+            let wanted = for_free_slots.min(pace).saturating_sub(self.batcher.ready());
+            return Some(Demand { wanted, most: wanted });
+        }
         let most_per_second = self.settings.capacity.limits.messages_per_second.unwrap_or(usize::MAX);
 
         let ahead = timing::messages_ahead(self.traffic.needed_rate(now), batch_size, round_trip);
@@ -141,24 +176,18 @@ impl Dispatcher {
     fn takes_new_batches(&self, now: Instant) -> bool {
         let is_piling_up = self.retries.len() > 2 * self.many_refused_batches(now)
             && self.retries.refused_share() > SCATTERED_REFUSALS;
-        self.health.condition() != Condition::Refusing && !is_piling_up
+        !self.health.is_refusing() && !is_piling_up
     }
 
     fn many_refused_batches(&self, now: Instant) -> usize {
         MANY_REFUSED_BATCHES + self.events_per_second(now) as usize / self.settings.batch_size
     }
 
-    /// Whether the function is failing, or is refusing without being busy with our calls.
+    /// Whether the function is refusing without being busy with our calls.
     fn is_out_of_order(&self, now: Instant) -> bool {
-        match self.health.condition() {
-            Condition::Healthy => false,
-            Condition::Refusing => {
-                // A function that has never finished a call is not given time to show that it is merely busy.
-                let has_never_worked = self.call_time().is_none() && self.health.refused_with_no_call_open();
-                has_never_worked || self.health.is_down(now)
-            }
-            Condition::Failing => true,
-        }
+        // A function that has never finished a call is not given time to show that it is merely busy.
+        let has_never_worked = || self.call_time().is_none() && self.health.refused_with_no_call_open();
+        self.health.is_refusing() && (has_never_worked() || self.health.is_down(now))
     }
 
     fn is_probe_due(&self, now: Instant) -> bool {
@@ -174,15 +203,19 @@ impl Dispatcher {
         loop {
             let retry_size = self.retries.next_size(now);
             let has_turn = self.is_probe_due(now) || (retry_size.is_none() && self.takes_new_batches(now));
-            let is_new = has_turn && self.is_batch_ready(supply, now);
+            let (paced, most_bytes) = (self.failures.allowance(now), self.size_limit.most_bytes());
+            let is_new = has_turn && paced > 0 && self.is_batch_ready(supply, now);
             let allowance = self.limiter.admit(if is_new { 1 } else { retry_size.unwrap_or_default() }, now)?;
             if is_new {
-                let batch = self.batcher.take(allowance, !self.are_slots_scarce(now))?;
+                // If bad messages are common, every whole batch fails, and only a single one can show that the function works.
+                let most = if self.failures.is_failing() && self.latest_call.is_multiple_of(2) { 1 } else { paced };
+                let batch = self.batcher.take(allowance.min(most), most_bytes, !self.are_slots_scarce(now))?;
+                self.failures.spend(batch.keys.len(), now);
                 self.health.new_batch_started(now);
                 self.traffic.new_batch_started(batch.keys.len(), now);
                 return Some(self.start_call(batch, History::default(), table, now));
             }
-            let (mut batch, history) = self.retries.take(allowance.min(self.settings.batch_size))?;
+            let (mut batch, history) = self.retries.take(allowance.min(self.settings.batch_size), most_bytes)?;
             batch.keys.retain(|key| table.is_waiting(*key));
             if !batch.keys.is_empty() {
                 return Some(self.start_call(batch, history, table, now));
@@ -194,7 +227,9 @@ impl Dispatcher {
     fn is_batch_ready(&mut self, supply: Supply, now: Instant) -> bool {
         self.send_at = None;
         let Some((oldest, newest)) = self.batcher.arrivals() else { return false };
-        if self.batcher.has_full_batch() || supply.has_stopped || self.is_out_of_order(now) {
+        let is_full = self.batcher.has_full_batch(self.size_limit.most_bytes())
+            || self.failures.pace().is_some_and(|pace| self.batcher.ready() >= pace);
+        if is_full || supply.has_stopped || self.is_out_of_order(now) {
             return true;
         }
         let linger = Linger {
@@ -209,12 +244,13 @@ impl Dispatcher {
         now >= send_at
     }
 
-    fn are_slots_scarce(&self, now: Instant) -> bool {
+    pub fn are_slots_scarce(&self, now: Instant) -> bool {
         self.limiter.pressure(self.call_time().unwrap_or_default() * 2, now).is_some()
     }
 
     fn start_call(&mut self, batch: Batch, history: History, table: &mut InFlight, now: Instant) -> Action {
-        batch.keys.iter().for_each(|key| table.transition(*key, State::Calling));
+        let deadline = now + self.settings.target.timeout;
+        batch.keys.iter().for_each(|key| table.transition_leaving_alone(*key, State::Calling, Some(deadline)));
         let records = batch.keys.iter().map(|key| table[*key].record.clone()).collect();
         self.metrics.invoked.inc_by(batch.keys.len() as u64);
         let request_id = uuid::Builder::from_random_bytes(self.rng.u128(..).to_ne_bytes()).into_uuid();
@@ -240,13 +276,20 @@ impl Dispatcher {
         let call = self.calls.remove(&id).expect("a call ends once");
         let size = call.batch.keys.len();
         let (ending, reason, failed) = match &outcome {
-            Outcome::Refused(refusal) => return self.refused(call, refusal.clone(), table, now),
+            Outcome::Refused(refusal) => return self.refused(id, call, refusal.clone(), table, now),
+            Outcome::Failed { status: Some(413), .. } if size > 1 => return self.too_large(call, table, now),
             Outcome::Answered { failed } => (Ending::Answered, None, failed.len()),
             Outcome::Failed { problem, .. } if problem.reason == Reason::TargetTimeout => {
                 (Ending::TimedOut, Some(problem.reason), size)
             }
             Outcome::Failed { problem, .. } => (Ending::Failed, Some(problem.reason), size),
         };
+        self.fails_whole_batches |= ending != Ending::Answered && size > 1;
+        if ending == Ending::Failed && self.failures.is_failing() {
+            self.limiter.make_room_for(MODEST_PACE, now - started);
+        } else if ending == Ending::Answered {
+            self.size_limit.taken(call.batch.bytes, now);
+        }
         self.limiter.end(call.permit, ending, now);
         if self.health.is_down(now) {
             self.limiter.outage_ended(now);
@@ -255,10 +298,35 @@ impl Dispatcher {
         self.traffic.call_ended(size, now - started, now);
         self.metrics.call_seconds.observe((now - started).as_secs_f64());
         self.metrics.count_failures(reason, failed);
-        CallResult::Ended(Ended { batch: call.batch, request_id: call.request_id }, outcome)
+        CallResult::Ended(Ended { call: id, batch: call.batch, request_id: call.request_id }, outcome)
     }
 
-    fn refused(&mut self, call: OpenCall, refusal: Refusal, table: &mut InFlight, now: Instant) -> CallResult {
+    /// The batch goes back in line, to be cut smaller.
+    fn too_large(
+        &mut self,
+        OpenCall { batch, permit, .. }: OpenCall,
+        table: &mut InFlight,
+        now: Instant,
+    ) -> CallResult {
+        self.metrics.count_failures(Some(Reason::TargetRefusing), batch.keys.len());
+        self.limiter.end(permit, Ending::RefusedForContent, now);
+        self.size_limit.refused(batch.bytes, now);
+        for &key in &batch.keys {
+            table.transition(key, State::Waiting);
+            self.push(key, Placement::default(), table, now);
+        }
+        self.batcher.finish(&batch);
+        CallResult::Refused(batch.keys)
+    }
+
+    fn refused(
+        &mut self,
+        id: CallId,
+        call: OpenCall,
+        refusal: Refusal,
+        table: &mut InFlight,
+        now: Instant,
+    ) -> CallResult {
         let OpenCall { batch, mut history, request_id, permit } = call;
         self.metrics.count_failures(Some(refusal.problem.reason), batch.keys.len());
         let has_connected = refusal.problem.reason != Reason::TargetUnreachable;
@@ -276,7 +344,7 @@ impl Dispatcher {
             }
         }
         if history.is_poison() {
-            return CallResult::Ended(Ended { batch, request_id }, Outcome::Refused(refusal));
+            return CallResult::Ended(Ended { call: id, batch, request_id }, Outcome::Refused(refusal));
         }
         let keys = batch.keys.clone();
         keys.iter().for_each(|key| table.transition(*key, State::Waiting));
@@ -285,13 +353,28 @@ impl Dispatcher {
     }
 
     /// Notes that the function did some of a call's work.
-    pub fn note_success(&mut self) {
+    pub fn note_success(&mut self, call: CallId, now: Instant) {
         self.health.succeeded();
+        self.failures.succeeded(call, now);
     }
 
-    /// Notes that a whole call failed. With no `problem`, its reply listed every message.
-    pub fn note_failure(&mut self, problem: Option<Problem>, had_new_messages: bool, now: Instant) {
-        self.health.failed(problem, had_new_messages, self.calls.len(), now);
+    /// Notes the messages that failed in a call, after any success of it.
+    pub fn note_failed_messages(&mut self, call: CallId, ids: &[&str], are_listed: bool, now: Instant) {
+        self.failures.failed(call, ids, are_listed, self.calls.len(), now);
+    }
+
+    /// Notes that a call had no success. With no `problem`, its reply listed every message. That, and a status
+    /// that `is_expected` of bad messages, is no problem of the function's until call after call ends so.
+    pub fn note_failed_call(&mut self, problem: Option<Problem>, is_expected: bool, now: Instant) {
+        let lists_all =
+            || Problem::new(Reason::TargetFailing, "the function lists every message as failed; see its logs");
+        let is_shown = self.failures.is_failing() || (problem.is_some() && !is_expected);
+        self.health.failed(is_shown.then(|| problem.unwrap_or_else(lists_all)), now);
+    }
+
+    /// `can_hold` says whether more failed messages can be kept hidden.
+    pub fn set_pace(&mut self, can_hold: bool, now: Instant) {
+        self.failures.set_pace(can_hold, now);
     }
 
     /// Opens the batch's FIFO groups again.
@@ -312,26 +395,42 @@ impl Dispatcher {
         self.batcher.has_waiting(group)
     }
 
+    /// Whether any message of the group is waiting, in a call, or failed.
+    pub fn knows(&self, group: &GroupId) -> bool {
+        self.batcher.knows(group)
+    }
+
+    /// The messages that wait in a blocked group, and whether each is paused.
+    pub fn behind(&self, group: &GroupId) -> impl Iterator<Item = (Key, bool)> {
+        self.batcher.behind(group)
+    }
+
     /// Takes a message out of the batcher, with all of its FIFO group. Gives their keys, also of those in a batch.
     pub fn withdraw(&mut self, key: Key, table: &InFlight) -> Vec<Key> {
         match &table[key].group {
             Some(group) => self.batcher.remove_group(group),
             None => {
-                self.batcher.remove(key);
+                self.batcher.remove(key, None);
                 vec![key]
             }
         }
     }
 
+    /// Takes a message out of the batcher, and leaves the rest of its FIFO group.
+    pub fn withdraw_alone(&mut self, key: Key, table: &InFlight) {
+        self.batcher.remove(key, table[key].group.as_ref());
+    }
+
     /// Lets time pass. It is called a few times a second.
     pub fn tick(&mut self, now: Instant) {
         self.health.tick(self.retries.len() > 0 || self.calls.len() == 1, now);
-        self.limiter.tick(self.health.condition() == Condition::Healthy, now);
+        self.limiter.tick(!self.health.is_refusing() && !self.failures.is_failing(), now);
     }
 
     pub fn wakeups(&self) -> impl Iterator<Item = Option<Instant>> {
-        let own = [self.send_at, self.target.wakeup(), self.retries.wakeup()];
-        own.into_iter().chain(self.limiter.wakeups()).chain(self.health.wakeups())
+        let own =
+            [self.send_at, self.target.wakeup(), self.retries.wakeup(), self.health.wakeup(), self.failures.wakeup()];
+        own.into_iter().chain(self.limiter.wakeups())
     }
 
     pub fn check_invariants(&self, table: &InFlight) {

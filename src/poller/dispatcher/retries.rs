@@ -125,10 +125,10 @@ impl Retries {
     }
 
     /// The oldest batch that is due. Small ones, such as the probes of an outage, are joined up to `most` messages.
-    pub fn take(&mut self, most: usize) -> Option<(Batch, History)> {
+    pub fn take(&mut self, most: usize, most_bytes: usize) -> Option<(Batch, History)> {
         let (_, (mut batch, history)) = self.due.pop_first()?;
         let joins = |batch: &Batch, (next, its_history): &(Batch, History)| {
-            batch.fits_with(next, most) && !history.is_suspect() && !its_history.is_suspect()
+            batch.fits_with(next, most, most_bytes) && !history.is_suspect() && !its_history.is_suspect()
         };
         while let Some(next) = self.due.first_entry().filter(|next| joins(&batch, next.get())) {
             batch.append(next.remove().0);

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Dispatcher;
-use super::health::Condition;
+use super::{Dispatcher, FailureRun};
 use crate::api::Problem;
 use crate::api::report::LimitedBy;
+use crate::poller::protocol::CallId;
 use crate::scaling::{BACKLOG_SECONDS, Terms};
 
 impl Dispatcher {
@@ -49,14 +49,28 @@ impl Dispatcher {
         bound == LimitedBy::Pollers && self.open_calls() >= slots
     }
 
-    /// Whether the function refuses everything, so that a low rate says nothing of demand.
-    pub fn is_refusing(&self) -> bool {
-        self.health.condition() == Condition::Refusing
+    /// Whether the function refuses or fails everything, so that a low rate says nothing of demand.
+    pub fn is_held_back(&self) -> bool {
+        self.health.is_refusing() || self.failures.pace().is_some()
+    }
+
+    /// Whether a call with several messages has ever failed without saying which.
+    pub fn fails_whole_batches(&self) -> bool {
+        self.fails_whole_batches
+    }
+
+    pub fn failures(&self) -> &FailureRun {
+        &self.failures
+    }
+
+    /// Whether a call that started after this one is open, or is about to start.
+    pub fn has_work_after(&self, call: CallId) -> bool {
+        self.ready() > 0 || self.retries.len() > 0 || self.calls.keys().any(|open| *open > call)
     }
 
     pub fn limited_by(&self, now: Instant) -> Option<LimitedBy> {
         let (slots, bound) = self.limiter.slots();
-        if self.health.condition() != Condition::Healthy {
+        if self.is_held_back() {
             Some(LimitedBy::Target)
         } else if self.open_calls() >= slots {
             Some(bound)

@@ -1,8 +1,10 @@
-//! Joins the source, the in-flight table and the dispatcher into one state machine that takes the time as input.
+//! Joins the source, the in-flight table, the dispatcher and the hold into one state machine that takes the time as input.
 //!
 //! The driver calls [`Pipeline::next_action`] until it gives nothing, then waits for a completion
 //! or for [`Pipeline::next_wakeup`], and starts again.
 
+mod failures;
+mod moves;
 mod report;
 mod route;
 
@@ -16,6 +18,8 @@ use tracing::info;
 use self::report::Reporter;
 use self::route::Router;
 use super::dispatcher::{CallResult, Ceilings, Dispatcher, Supply};
+use super::failure::{FailurePolicy, Tries};
+use super::hold::Hold;
 use super::in_flight::{InFlight, State};
 use super::memory::Usage;
 use super::protocol::{Action, Completion};
@@ -25,6 +29,7 @@ use crate::api::manifest::Binding;
 use crate::api::report::Report;
 use crate::queue::CALL_DEADLINE;
 use crate::scaling::Share;
+use crate::target;
 use crate::telemetry::BindingMetrics;
 
 /// When FIFO groups are scarce, a delete waits for others for this part of a call's time.
@@ -33,22 +38,57 @@ const GROUP_LINGER: f64 = 0.02;
 /// A drain ends this long before the pod would be killed.
 const EXIT_MARGIN: Duration = Duration::from_secs(2);
 
-/// The three owners of the poller's state.
+/// The four owners of the poller's state.
 struct Parts {
     source: Source,
     table: InFlight,
     dispatcher: Dispatcher,
+    hold: Hold,
+    settings: Arc<Settings>,
+    drain: Option<Drain>,
+}
+
+impl Parts {
+    fn policy(&self) -> FailurePolicy<'_> {
+        let max_receives = moves::queue(self).redrive.as_ref().map(|redrive| redrive.max_receives);
+        FailurePolicy { settings: &self.settings, max_receives }
+    }
+
+    fn goes_alone(&self, tries: Tries, now: Instant) -> bool {
+        tries.attempt > 1
+            && self.policy().goes_alone(
+                tries,
+                self.dispatcher.fails_whole_batches(),
+                self.dispatcher.are_slots_scarce(now),
+            )
+    }
+
+    /// Whether failed messages can be kept hidden for as long as it takes.
+    fn can_hold(&self) -> bool {
+        self.source.may_change_visibility() && self.drain.is_none()
+    }
+
+    /// Failed messages do not count, or those that wait for a success could keep out the message that brings it.
+    fn has_work_in_hand(&self) -> bool {
+        self.table.bytes() > self.hold.whole_bytes()
+    }
+
+    fn origin(&self) -> target::Source {
+        target::Source {
+            arn: moves::queue(self).arn.clone(),
+            region: self.settings.queue.region.clone(),
+            windowed: !self.settings.batching_window.is_zero(),
+        }
+    }
 }
 
 pub struct Pipeline {
-    settings: Arc<Settings>,
     parts: Parts,
     router: Router,
     reporter: Reporter,
     endpoints: usize,
     /// What the process has left, and how many calls of ours were open when that was read.
     free_memory: (Usage, usize),
-    drain: Option<Drain>,
 }
 
 #[derive(Clone, Copy)]
@@ -73,20 +113,28 @@ impl Pipeline {
             source: Source::new(settings.clone(), metrics.clone(), rng, clocks),
             table: InFlight::default(),
             dispatcher: Dispatcher::new(settings.clone(), share, metrics.clone(), rng, now),
+            hold: Hold::default(),
+            settings: settings.clone(),
+            drain: None,
         };
         let router = Router::new(settings.clone(), metrics.clone(), rng, now);
-        let reporter = Reporter::new(namespace, name, settings.clone(), share, metrics);
-        Self { settings, parts, router, reporter, endpoints: 1, free_memory: Default::default(), drain: None }
+        let reporter = Reporter::new(namespace, name, settings, share, metrics);
+        Self { parts, router, reporter, endpoints: 1, free_memory: Default::default() }
     }
 
     /// Takes in how many endpoints the function has, and how much memory the process has left.
     pub fn observe(&mut self, endpoints: usize, free_memory: Usage) {
         (self.endpoints, self.free_memory) = (endpoints, (free_memory, self.memory_usage().calls));
+        self.parts.hold.set_free_bytes(free_memory.failed_bytes);
     }
 
     pub fn memory_usage(&self) -> Usage {
-        let Parts { source, table, dispatcher } = &self.parts;
-        Usage { message_bytes: table.bytes(), calls: source.open_calls() + dispatcher.open_calls() }
+        let Parts { source, table, dispatcher, hold, .. } = &self.parts;
+        Usage {
+            message_bytes: table.bytes() + hold.parked_bytes(),
+            failed_bytes: hold.bytes(),
+            calls: source.open_calls() + dispatcher.open_calls(),
+        }
     }
 
     fn free_memory(&self) -> Usage {
@@ -95,31 +143,34 @@ impl Pipeline {
     }
 
     fn is_short_of_memory(&self) -> bool {
-        self.parts.table.len() > 0 && self.parts.source.is_short_of_memory(self.free_memory.0)
+        self.parts.has_work_in_hand() && self.parts.source.is_short_of_memory(self.free_memory.0)
     }
 
     pub fn next_action(&mut self, now: Instant) -> Option<Action> {
         // First, so that no message is sent after its visibility has run out.
-        while let Some(key) = self.parts.source.next_lapsed(now) {
-            route::abandon(&mut self.parts, key, now);
+        while let Some(lapse) = self.parts.source.next_lapsed(now) {
+            moves::take_lapse(&mut self.parts, &lapse, now);
         }
+        self.router.release_held(&mut self.parts, now);
         self.next_call(now).or_else(|| self.next_sqs_call(now)).or_else(|| self.next_receive(now))
     }
 
     fn next_call(&mut self, now: Instant) -> Option<Action> {
-        if self.drain.is_some_and(|drain| now >= drain.last_call) {
+        if self.parts.drain.is_some_and(|drain| now >= drain.last_call) {
             for key in self.parts.table.keys_where(|state| state == State::Waiting) {
-                route::abandon(&mut self.parts, key, now);
+                moves::abandon(&mut self.parts, key, now);
             }
             return None;
         }
+        let can_hold = self.parts.can_hold() && self.parts.hold.is_within_its_share();
+        self.parts.dispatcher.set_pace(can_hold, now);
         self.set_ceilings();
         if self.parts.dispatcher.is_short_of_pollers() && self.reporter.can_add_pollers() {
             self.reporter.rescale(&self.parts, self.is_short_of_memory(), now);
             self.set_ceilings();
         }
         let has_stopped = self.is_draining() || self.is_short_of_memory();
-        let Parts { source, table, dispatcher } = &mut self.parts;
+        let Parts { source, table, dispatcher, .. } = &mut self.parts;
         dispatcher.next_action(table, Supply { round_trip: source.round_trip(), has_stopped }, now)
     }
 
@@ -131,7 +182,7 @@ impl Pipeline {
 
     fn next_sqs_call(&mut self, now: Instant) -> Option<Action> {
         let is_in_a_hurry = self.is_draining() || self.is_short_of_memory();
-        let Parts { source, table, dispatcher } = &mut self.parts;
+        let Parts { source, table, dispatcher, hold, .. } = &mut self.parts;
         let (round_trip, open_receives) = (source.round_trip(), source.open_receives());
         let urgency = || {
             let none_will_follow = dispatcher.open_calls() == 0 && dispatcher.ready() == 0 && open_receives <= 1;
@@ -143,17 +194,17 @@ impl Pipeline {
                 Urgency::FreeGroups(dispatcher.call_time().unwrap_or_default().mul_f64(GROUP_LINGER))
             }
         };
-        source.next_sqs_call(table, urgency, now).map(Action::Sqs)
+        source.next_sqs_call(table, urgency, hold.len(), now).map(Action::Sqs)
     }
 
     fn next_receive(&mut self, now: Instant) -> Option<Action> {
-        if self.settings.suspend || self.is_draining() {
+        if self.parts.settings.suspend || self.is_draining() {
             return None;
         }
-        let free_memory = self.free_memory();
-        let Parts { source, table, dispatcher } = &mut self.parts;
+        let (free_memory, has_work_in_hand) = (self.free_memory(), self.parts.has_work_in_hand());
+        let Parts { source, dispatcher, .. } = &mut self.parts;
         let demand = dispatcher.demand(source.round_trip(), now)?;
-        source.next_receive(demand, table, free_memory, now).map(Action::Sqs)
+        source.next_receive(demand, has_work_in_hand, free_memory, now).map(Action::Sqs)
     }
 
     /// Takes in the result of an action that began at `started`.
@@ -164,12 +215,12 @@ impl Pipeline {
             Completion::Called(id, outcome) => {
                 match parts.dispatcher.call_ended(id, outcome, &mut parts.table, started, now) {
                     CallResult::Ended(ended, outcome) => self.router.settle(parts, &ended, outcome, now),
-                    CallResult::Refused(keys) => route::abandon_lapsed(parts, &keys, now),
+                    CallResult::Refused(keys) => moves::drop_lapsed(parts, &keys, now),
                 }
             }
             Completion::Sqs(completion) => match parts.source.complete(completion, &mut parts.table, started, now) {
                 Some(Event::Received(delivery)) => self.router.admit(parts, delivery, now),
-                Some(Event::Lost(keys)) => route::abandon_lapsed(parts, &keys, now),
+                Some(Event::VisibilityChanged(findings)) => moves::take_findings(parts, findings, now),
                 Some(Event::DeadLettersSettled(letters)) => self.router.settle_dead_letters(parts, letters, now),
                 None => {}
             },
@@ -178,8 +229,14 @@ impl Pipeline {
 
     /// The next moment at which time alone could bring an action.
     pub fn next_wakeup(&self, now: Instant) -> Option<Instant> {
-        let drain = [self.drain.map(|drain| drain.last_call), self.drain.map(|drain| drain.ends)];
-        let wakeups = self.parts.source.wakeups().chain(self.parts.dispatcher.wakeups()).chain(drain);
+        let drain = [self.parts.drain.map(|drain| drain.last_call), self.parts.drain.map(|drain| drain.ends)];
+        let wakeups = self
+            .parts
+            .source
+            .wakeups()
+            .chain(self.parts.dispatcher.wakeups())
+            .chain(drain)
+            .chain(self.parts.hold.wakeups());
         // What is already due is waiting for a completion, not for the clock.
         wakeups.flatten().filter(|time| *time > now).min()
     }
@@ -195,27 +252,28 @@ impl Pipeline {
 
     /// Stops receiving. Open receives finish, since SQS would hand messages to an abandoned one.
     pub fn drain(&mut self, now: Instant) {
-        self.drain.get_or_insert_with(|| {
+        self.parts.drain.get_or_insert_with(|| {
             info!(held = self.parts.table.len(), "draining; an open long poll can take 20 s to end");
-            let ends = now + self.settings.grace_period() - EXIT_MARGIN;
-            Drain { last_call: ends - self.settings.target.timeout - CALL_DEADLINE, ends }
+            let ends = now + self.parts.settings.grace_period() - EXIT_MARGIN;
+            Drain { last_call: ends - self.parts.settings.target.timeout - CALL_DEADLINE, ends }
         });
     }
 
     pub fn is_draining(&self) -> bool {
-        self.drain.is_some()
+        self.parts.drain.is_some()
     }
 
     pub fn is_finished(&self, now: Instant) -> bool {
         let is_empty = self.parts.table.len() == 0 && self.parts.source.is_at_rest();
-        self.drain.is_some_and(|drain| is_empty || now >= drain.ends)
+        self.parts.drain.is_some_and(|drain| is_empty || now >= drain.ends)
     }
 
     /// Panics unless every held message is with exactly one part, the one that its state names.
     pub fn check_invariants(&self) {
-        let Parts { source, table, dispatcher } = &self.parts;
+        let Parts { source, table, dispatcher, .. } = &self.parts;
         table.check_invariants();
         source.check_invariants(table);
         dispatcher.check_invariants(table);
+        table.check_owner("the hold", self.parts.hold.whole_keys(), |state| state == State::Failed);
     }
 }

@@ -54,7 +54,7 @@ impl Reporter {
             concurrency_limit: dispatcher.concurrency_limit(),
             backlog: source.backlog(),
             limited_by: self.limited_by(parts, is_short_of_memory, now),
-            is_outage: dispatcher.is_refusing() || source.is_failing(),
+            is_outage: dispatcher.is_held_back() || source.is_failing(),
         };
         self.autoscaler.update(&measurements, now);
     }
@@ -85,9 +85,8 @@ impl Reporter {
 
     pub fn report(&self, parts: &mut Parts, is_short_of_memory: bool, now: Instant) -> Report {
         let message_problem = parts.source.message_problem(now);
-        let Parts { source, table, dispatcher } = &*parts;
-        let degraded =
-            message_problem.or_else(|| dispatcher.call_problem().cloned()).or_else(|| source.lesser_problem());
+        let Parts { source, table, dispatcher, hold, .. } = &*parts;
+        let degraded = message_problem.or_else(|| call_problem(parts, now)).or_else(|| source.lesser_problem());
         let report = Report {
             namespace: self.namespace.clone(),
             name: self.name.clone(),
@@ -103,6 +102,7 @@ impl Reporter {
             held_bytes: table.bytes(),
         };
         self.metrics.held_messages.set(report.held_messages as f64);
+        self.metrics.held_failures.set(hold.len() as f64);
         self.metrics.pollers.set(report.pollers.into());
         self.metrics.set_limited_by(report.limited_by);
         source.set_gauges(table, now);
@@ -121,4 +121,13 @@ impl Reporter {
         }
         problem.cloned()
     }
+}
+
+fn call_problem(Parts { dispatcher, hold, .. }: &Parts, now: Instant) -> Option<Problem> {
+    let problem = dispatcher.call_problem()?;
+    if hold.len() > 0 && dispatcher.failures().is_failing() && dispatcher.failures().is_outage(now) {
+        let note = "Failed messages are held until a call succeeds, for up to an hour";
+        return Some(Problem::new(problem.reason, format!("{}. {note}", problem.message)));
+    }
+    Some(problem.clone())
 }

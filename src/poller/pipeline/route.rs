@@ -1,22 +1,19 @@
-//! Decides where each message goes next: after its receive, after its call, and after its dead letter.
+//! Decides where each message goes next, after its receive and after its call.
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use fastrand::Rng;
 use tokio::time::Instant;
-use tracing::{debug, info};
 
-use super::Parts;
-use crate::api::Settings;
-use crate::api::failure::{self, Failure};
-use crate::poller::dispatcher::Ended;
-use crate::poller::failure::{Cause, FailurePolicy};
-use crate::poller::in_flight::{Entry, Key, State};
-use crate::poller::retry;
-use crate::poller::source::{DeadLetter, Delivery, Return};
-use crate::queue::{Message, QueueInfo, sns};
+use super::{Parts, moves};
+use crate::api::{Problem, Settings};
+use crate::poller::dispatcher::{Ended, Placement};
+use crate::poller::failure::{Cause, Tries};
+use crate::poller::hold::DOUBT_TIME;
+use crate::poller::in_flight::{Entry, GroupId, Key, State};
+use crate::poller::source::Delivery;
+use crate::queue::{Message, sns};
 use crate::target::{self, ItemFailure, Outcome, Record};
 use crate::telemetry::logs::LogRateLimiter;
 use crate::telemetry::{BindingMetrics, DeleteReason};
@@ -24,8 +21,8 @@ use crate::telemetry::{BindingMetrics, DeleteReason};
 pub struct Router {
     settings: Arc<Settings>,
     metrics: BindingMetrics,
-    log_limiter: LogRateLimiter,
-    rng: Rng,
+    pub(super) log_limiter: LogRateLimiter,
+    pub(super) rng: Rng,
 }
 
 impl Router {
@@ -39,43 +36,48 @@ impl Router {
 
     /// Puts received messages in the table. Those that pass the filters go to the dispatcher, and the rest are deleted.
     pub fn admit(&mut self, parts: &mut Parts, Delivery { messages, terms }: Delivery, now: Instant) {
-        let origin = target::Source {
-            arn: queue(parts).arn.clone(),
-            region: self.settings.queue.region.clone(),
-            windowed: !self.settings.batching_window.is_zero(),
-        };
-        let (received, ready_before) = (messages.len(), parts.dispatcher.ready());
+        let origin = parts.origin();
+        let (received, ready_before, mut is_paused) = (messages.len(), parts.dispatcher.ready(), false);
         for message in messages {
             if let Some(key) = parts.table.receive_again(&message) {
-                parts.source.hold(key, &parts.table, terms);
+                if parts.source.keep_hidden(key, &parts.table, terms, now) {
+                    parts.dispatcher.resume(key, &parts.table);
+                }
                 continue;
             }
-            let alone = policy(&self.settings, parts).goes_alone(&message);
-            let entry = self.open(message, &origin);
-            let record = &entry.record;
+            let entry = self.open(message, &origin, parts);
+            let (record, alone) = (&entry.record, parts.goes_alone(entry.tries, now));
             let passes = self.settings.filters.pass(|| record.message.body.text(), || record.metadata());
             let key = parts.table.insert(entry);
-            parts.source.hold(key, &parts.table, terms);
+            is_paused = !parts.source.keep_hidden(key, &parts.table, terms, now);
             if passes {
-                parts.dispatcher.push(key, alone, &parts.table, now);
+                parts.dispatcher.push(key, Placement { alone, is_paused }, &parts.table, now);
             } else {
                 self.metrics.filtered_out.inc();
-                delete(parts, key, DeleteReason::Filtered, now);
+                moves::delete(parts, key, DeleteReason::Filtered, now);
             }
         }
-        parts.source.note_usable(parts.dispatcher.ready() - ready_before, received);
+        if !is_paused {
+            parts.source.note_usable((parts.dispatcher.ready() - ready_before).min(received), received);
+        }
     }
 
     /// Takes the message out of any SNS envelope, and renders its record.
-    fn open(&self, message: Message, origin: &target::Source) -> Entry {
-        let group = self.settings.queue.is_fifo().then(|| message.group().unwrap_or_default().into());
+    fn open(&self, message: Message, origin: &target::Source, parts: &Parts) -> Entry {
+        let group: Option<GroupId> = self.settings.queue.is_fifo().then(|| message.group().unwrap_or_default().into());
+        // With no limit on tries a group is given back whole, and its count is what sets poison apart.
+        let is_follower = group
+            .as_ref()
+            .is_some_and(|group| parts.dispatcher.knows(group) && parts.policy().last_attempt().is_some());
+        let tries = Tries::on_receive(message.receive_count(), is_follower && parts.source.may_change_visibility());
         let (receipt, sent) = (message.receipt_handle.clone(), message.sent_at());
         let inside = if self.settings.unwrap_sns { sns::unwrap(&message) } else { None };
         let (message, envelope) = match inside {
             Some(inside) => (inside, Some(Box::new(message))),
             None => (message, None),
         };
-        Entry { record: Arc::new(Record::new(message, origin)), envelope, receipt, group, sent }
+        let record = Arc::new(Record::new(message, origin));
+        Entry { record, envelope, receipt, group, sent, tries, left_alone_until: None }
     }
 
     /// Gives each message of an ended call its fate.
@@ -83,8 +85,61 @@ impl Router {
         let keys = &ended.batch.keys;
         let (is_answer, is_poison) =
             (matches!(outcome, Outcome::Answered { .. }), matches!(outcome, Outcome::Refused(_)));
+        let (mut causes, problem) = self.causes(keys, outcome);
+        let has_success = causes.len() < keys.len();
+        let is_permanent = causes.values().all(|cause| cause.is_permanent);
+        if has_success {
+            parts.dispatcher.note_success(ended.call, now);
+        }
+        // Only a message that itself failed is dead-lettered, so such a batch is first tried singly.
+        let is_blame_shared = keys.len() > 1 && !is_answer;
+        let must_split =
+            is_blame_shared && (is_poison || causes.iter().any(|(key, cause)| self.is_final(parts, *key, cause)));
+        // Followers do not count their head's failures, so they go alone when it does.
+        let alone = must_split
+            || (is_blame_shared && keys.iter().any(|key| parts.goes_alone(parts.table[*key].tries.next(), now)));
+
+        let (mut failed, left_alone_until) = (Vec::new(), Some(now + DOUBT_TIME));
+        for &key in keys {
+            let group = parts.table[key].group.clone();
+            // Whatever the reply said of a message behind a failed one, it goes again after that one.
+            if must_split || group.as_ref().is_some_and(|group| parts.dispatcher.is_blocked(group)) {
+                parts.table.transition_leaving_alone(key, State::Waiting, left_alone_until);
+                parts.dispatcher.push(key, Placement { alone, is_paused: true }, &parts.table, now);
+            } else if let Some(cause) = causes.remove(&key) {
+                parts.table.transition_leaving_alone(key, State::Failed, left_alone_until);
+                group.inspect(|group| parts.dispatcher.set_blocked(group, true));
+                failed.push((key, cause));
+            } else {
+                moves::delete(parts, key, DeleteReason::Processed, now);
+            }
+        }
+        parts.dispatcher.finish(&ended.batch);
+        if failed.is_empty() && !must_split {
+            return;
+        }
+
+        if !is_poison {
+            let blamed = failed.iter().filter(|(_, cause)| !cause.is_given_up);
+            let ids: Vec<_> = blamed.map(|(key, _)| parts.table[*key].message_id()).collect();
+            parts.dispatcher.note_failed_messages(ended.call, &ids, is_answer, now);
+        }
+        if !is_poison && !has_success {
+            parts.dispatcher.note_failed_call(problem, is_permanent, now);
+        }
+        for (key, cause) in failed {
+            self.fail(parts, key, cause, ended, has_success || is_poison, now);
+        }
+        if must_split {
+            keys.iter().for_each(|key| moves::confirm(parts, *key, now));
+        }
+        moves::drop_lapsed(parts, keys, now);
+    }
+
+    /// Why each message of a call failed, and the problem if the call did as a whole.
+    fn causes(&self, keys: &[Key], outcome: Outcome) -> (HashMap<Key, Cause>, Option<Problem>) {
         let for_all = |cause: Cause| keys.iter().map(|key| (*key, cause.clone())).collect();
-        let (failed, problem): (HashMap<Key, Cause>, _) = match outcome {
+        match outcome {
             Outcome::Answered { failed } => {
                 let keyed = |item: ItemFailure| Some((*keys.get(item.position)?, Cause::of_item(item)));
                 (failed.into_iter().filter_map(keyed).collect(), None)
@@ -95,142 +150,6 @@ impl Router {
             Outcome::Refused(refusal) => {
                 (for_all(Cause::of_call(&refusal.problem, None, String::new(), &self.settings)), None)
             }
-        };
-
-        let dead_letters = || failed.iter().filter(|(key, cause)| self.would_dead_letter(parts, **key, cause));
-        // A function that names a message as hopeless is working.
-        let is_working = failed.len() < keys.len() || dead_letters().any(|(_, cause)| cause.is_permanent);
-        // Only a message that itself failed is dead-lettered, so such a batch is first tried singly.
-        let must_split = keys.len() > 1 && (is_poison || (!is_answer && dead_letters().next().is_some()));
-        if is_working {
-            parts.dispatcher.note_success();
-        } else if !is_poison {
-            let had_new_messages = keys.iter().any(|key| parts.table[*key].record.message.receive_count() == 1);
-            parts.dispatcher.note_failure(problem, had_new_messages, now);
-        }
-
-        let mut to_send_again = Vec::new();
-        for &key in keys {
-            // It has gone back with a failed message of its FIFO group.
-            if parts.table.state(key).is_none() {
-                continue;
-            }
-            // Whatever the reply said of it, it goes again once its group's head is in the dead-letter queue.
-            let is_behind_letter =
-                parts.table[key].group.as_ref().is_some_and(|group| parts.dispatcher.is_blocked(group));
-            match failed.get(&key) {
-                _ if must_split || is_behind_letter => to_send_again.push(key),
-                Some(cause) => self.fail(parts, key, cause, ended, now),
-                None => delete(parts, key, DeleteReason::Processed, now),
-            }
-        }
-        for &key in &to_send_again {
-            parts.table.transition(key, State::Waiting);
-            let alone = must_split || policy(&self.settings, parts).goes_alone(&parts.table[key].record.message);
-            parts.dispatcher.push(key, alone, &parts.table, now);
-        }
-        abandon_lapsed(parts, &to_send_again, now);
-        parts.dispatcher.finish(&ended.batch);
-    }
-
-    fn would_dead_letter(&self, parts: &Parts, key: Key, cause: &Cause) -> bool {
-        parts.source.has_dead_letter_queue()
-            && policy(&self.settings, parts).gives_up(&parts.table[key].record.message, cause)
-    }
-
-    fn fail(&mut self, parts: &mut Parts, key: Key, cause: &Cause, ended: &Ended, now: Instant) {
-        let (policy, entry) = (policy(&self.settings, parts), &parts.table[key]);
-        let (message, message_id) = (&entry.record.message, entry.message_id());
-        let when = match policy.delay(message, cause, &mut self.rng) {
-            Some(delay) => Return::After(delay),
-            None => Return::Within(queue(parts).visibility_timeout.max(retry::SHORTEST_DELAY)),
-        };
-        if self.log_limiter.allows(now) {
-            info!(message_id, request_id = %ended.request_id, code = cause.code, tries = message.receive_count(), "failed");
-        }
-        if !policy.gives_up(message, cause) {
-            return retry_later(parts, key, when, now);
-        }
-        if !parts.source.has_dead_letter_queue() {
-            parts.source.lacks_dead_letter_queue(now);
-            return retry_later(parts, key, when, now);
-        }
-        let failure = Failure {
-            version: failure::VERSION,
-            code: cause.code.clone(),
-            message: cause.message.clone(),
-            request_id: ended.request_id.to_string(),
-            source_arn: queue(parts).arn.clone(),
-            message_id: message_id.into(),
-        };
-        if let Some(group) = &entry.group {
-            parts.dispatcher.set_blocked(group, true);
-        }
-        parts.source.dead_letter(DeadLetter { key, failure, otherwise: when }, &mut parts.table, now);
-    }
-
-    pub fn settle_dead_letters(&mut self, parts: &mut Parts, letters: Vec<(DeadLetter, bool)>, now: Instant) {
-        for (DeadLetter { key, failure, otherwise }, has_arrived) in letters {
-            let group = parts.table[key].group.clone();
-            if has_arrived {
-                if self.log_limiter.allows(now) {
-                    info!(message_id = failure.message_id, code = failure.code, "dead-lettered");
-                }
-                delete(parts, key, DeleteReason::DeadLettered, now);
-            } else {
-                retry_later(parts, key, otherwise, now);
-            }
-            if let Some(group) = &group {
-                parts.dispatcher.set_blocked(group, false);
-            }
-        }
-    }
-}
-
-fn queue(parts: &Parts) -> &QueueInfo {
-    parts.source.queue().expect("the queue is described before anything is received")
-}
-
-fn policy<'a>(settings: &'a Settings, parts: &Parts) -> FailurePolicy<'a> {
-    FailurePolicy { settings, max_receives: queue(parts).redrive.as_ref().map(|redrive| redrive.max_receives) }
-}
-
-fn delete(parts: &mut Parts, key: Key, reason: DeleteReason, now: Instant) {
-    let holds_up_group = parts.table[key].group.as_ref().is_some_and(|group| !parts.dispatcher.has_waiting(group));
-    parts.source.delete(key, reason, holds_up_group, &mut parts.table, now);
-}
-
-/// The later messages of its FIFO group go back too, with the same delay, whatever the reply said of them.
-fn retry_later(parts: &mut Parts, key: Key, when: Return, now: Instant) {
-    for other in parts.dispatcher.withdraw(key, &parts.table) {
-        let is_follower = other > key && parts.table.state(other) == Some(State::Calling);
-        if is_follower || parts.table.is_waiting(other) {
-            parts.source.give_back(other, when, &mut parts.table, now);
-        }
-    }
-    parts.source.give_back(key, when, &mut parts.table, now);
-}
-
-/// Releases a message that can no longer be sent, with all that waits in its FIFO group.
-/// One that is in a call sees the call out, and one that is done is still deleted.
-pub fn abandon(parts: &mut Parts, key: Key, now: Instant) {
-    if matches!(parts.table.state(key), None | Some(State::Done(_))) {
-        return;
-    }
-    debug!(message_id = parts.table[key].message_id(), "no longer held");
-    for key in parts.dispatcher.withdraw(key, &parts.table) {
-        if parts.table.is_waiting(key) {
-            parts.source.give_back(key, Return::Within(Duration::ZERO), &mut parts.table, now);
-        }
-    }
-}
-
-/// Abandons those of these messages that wait for a call and are no longer known to be hidden.
-/// A function may delete its own message during a call, and then the rest of its group goes on.
-pub fn abandon_lapsed(parts: &mut Parts, keys: &[Key], now: Instant) {
-    for &key in keys {
-        if parts.table.is_waiting(key) && !parts.source.is_hidden(key) {
-            abandon(parts, key, now);
         }
     }
 }

@@ -102,6 +102,16 @@ impl Outbox {
         settled
     }
 
+    /// Gives up the letters that are not in a call, when there is no longer a queue for them.
+    pub fn cancel(&mut self, now: Instant) -> Vec<(DeadLetter, bool)> {
+        let keys = std::mem::take(&mut self.queue).into_iter().map(|(_, key)| key);
+        let cancelled: Vec<_> = keys.filter_map(|key| Some((self.letters.remove(&key)?.0, false))).collect();
+        if !cancelled.is_empty() {
+            self.note_problem(no_queue(), now);
+        }
+        cancelled
+    }
+
     pub fn note_problem(&mut self, problem: Problem, now: Instant) {
         self.problem.set(problem, now);
     }

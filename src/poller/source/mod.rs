@@ -22,7 +22,7 @@ use self::dead_letters::Outbox;
 use self::deletes::Deletes;
 pub use self::deletes::Urgency;
 use self::heartbeats::Heartbeats;
-pub use self::heartbeats::Return;
+pub use self::heartbeats::{Findings, Lapse, Return};
 use self::receiver::Receiver;
 use self::refresh::Refresh;
 use super::in_flight::{InFlight, Key, State};
@@ -33,11 +33,14 @@ use crate::api::{Reason, Settings};
 use crate::queue::{EntryResult, Message, Operation, QueueError, QueueInfo, Receipt, ReceiveRequest};
 use crate::telemetry::{BindingMetrics, DeleteReason};
 
+/// Extensions get longer with the number of failed messages that are held, so that they take about ten calls a second.
+const HELD_FAILURES_PER_SECOND: u64 = 50;
+const LONGEST_STRETCHED_VISIBILITY: Duration = Duration::from_mins(5);
+
 /// What the rest of the poller must act on.
 pub enum Event {
     Received(Delivery),
-    /// SQS no longer knows these handles, so their messages may be with another consumer.
-    Lost(Vec<Key>),
+    VisibilityChanged(Findings),
     /// Each letter, and whether its copy is now in the dead-letter queue.
     DeadLettersSettled(Vec<(DeadLetter, bool)>),
 }
@@ -86,6 +89,7 @@ impl Source {
         &mut self,
         table: &InFlight,
         urgency: impl FnOnce() -> Urgency,
+        held_failures: usize,
         now: Instant,
     ) -> Option<SqsAction> {
         if let Some((destination, source)) = self.refresh.dead_letter_queue().zip(self.refresh.queue())
@@ -96,8 +100,13 @@ impl Source {
         if let Some(keys) = self.deletes.next(urgency, now) {
             return Some(SqsAction::Delete(keys.into_iter().map(|key| (key, table[key].receipt.clone())).collect()));
         }
+        let stretched =
+            Duration::from_secs(held_failures as u64 / HELD_FAILURES_PER_SECOND).min(LONGEST_STRETCHED_VISIBILITY);
+        let timeout = self.refresh.visibility().max(stretched);
+        let left_alone_until = |key| table.left_alone_until(key).filter(|_| self.refresh.leaves_calls_alone());
         if self.refresh.may_change_visibility()
-            && let Some(changes) = self.heartbeats.next_changes(self.refresh.visibility(), now)
+            && let Some(changes) =
+                self.heartbeats.next_changes(timeout, left_alone_until, self.receiver.round_trip(), now)
         {
             return Some(SqsAction::ChangeVisibility(changes));
         }
@@ -105,11 +114,17 @@ impl Source {
     }
 
     /// `free` is the memory that is left.
-    pub fn next_receive(&mut self, demand: Demand, table: &InFlight, free: Usage, now: Instant) -> Option<SqsAction> {
+    pub fn next_receive(
+        &mut self,
+        demand: Demand,
+        has_work_in_hand: bool,
+        free: Usage,
+        now: Instant,
+    ) -> Option<SqsAction> {
         if !self.refresh.allows_receiving() || self.deletes.is_backed_up() {
             return None;
         }
-        let uses_memory = table.len() > 0 || self.open_receives() > 0;
+        let uses_memory = has_work_in_hand || self.open_receives() > 0;
         self.receiver.next(demand, uses_memory.then_some(free), self.refresh.visibility(), now).map(SqsAction::Receive)
     }
 
@@ -130,22 +145,36 @@ impl Source {
                     self.receiver.note_depth(info.visible);
                 }
                 self.refresh.described(result, started, now);
+                return Some(self.dead_letters_settled(Vec::new(), now));
             }
             SqsCompletion::DeadLettersDescribed(result) => self.refresh.dead_letters_described(result, now),
             SqsCompletion::PermissionProbed(result) => self.refresh.permission_probed(result.err().as_ref(), now),
             SqsCompletion::Received(request, result) => return self.received(request, result, started, now),
             SqsCompletion::Deleted(entries, result) => self.deleted(&entries, result, table, started, now),
             SqsCompletion::DeadLettersSent(keys, result) => {
-                return Some(Event::DeadLettersSettled(self.outbox.sent(&keys, &result, now)));
+                let settled = self.outbox.sent(&keys, &result, now);
+                return Some(self.dead_letters_settled(settled, now));
             }
             SqsCompletion::VisibilityChanged(changes, result) => {
                 if let Some(denial) = result.as_ref().err().filter(|error| error.reason == Reason::AccessDenied) {
                     self.refresh.permission_probed(Some(denial), now);
                 }
-                return Some(Event::Lost(self.heartbeats.changed(&changes, &result.unwrap_or_default(), started, now)));
+                return Some(Event::VisibilityChanged(self.heartbeats.changed(
+                    &changes,
+                    &result.unwrap_or_default(),
+                    started,
+                    now,
+                )));
             }
         }
         None
+    }
+
+    fn dead_letters_settled(&mut self, mut letters: Vec<(DeadLetter, bool)>, now: Instant) -> Event {
+        if !self.has_dead_letter_queue() {
+            letters.extend(self.outbox.cancel(now));
+        }
+        Event::DeadLettersSettled(letters)
     }
 
     fn received(
@@ -220,9 +249,14 @@ impl Source {
         }
     }
 
-    /// Keeps a message of a delivery hidden from now on.
-    pub fn hold(&mut self, key: Key, table: &InFlight, terms: DeliveryTerms) {
-        self.heartbeats.begin(key, table[key].receipt.clone(), terms.visibility, terms.asked, terms.arrived);
+    /// Keeps a message of a delivery hidden from now on. Gives false if an event must first confirm that it is.
+    pub fn keep_hidden(&mut self, key: Key, table: &InFlight, terms: DeliveryTerms, now: Instant) -> bool {
+        self.heartbeats.begin(key, table[key].receipt.clone(), terms, now)
+    }
+
+    /// Asks whether the message is still in flight. An event brings the answer.
+    pub fn confirm(&mut self, key: Key, now: Instant) {
+        self.heartbeats.confirm(key, now);
     }
 
     /// Notes how many of a delivery's messages could go in a call at once.
@@ -249,7 +283,12 @@ impl Source {
 
     /// Leaves the message to SQS, to be delivered again.
     pub fn give_back(&mut self, key: Key, when: Return, table: &mut InFlight, now: Instant) {
-        if let Some(sent) = table.release(key).sent {
+        self.unhide(key, table.release(key).sent, when, now);
+    }
+
+    /// Gives back a message that has already left the table, and was sent at `sent`.
+    pub fn unhide(&mut self, key: Key, sent: Option<SystemTime>, when: Return, now: Instant) {
+        if let Some(sent) = sent {
             self.ages.given_back(sent, now + when.delay(), now);
         }
         if self.refresh.may_change_visibility() {
@@ -259,9 +298,17 @@ impl Source {
         }
     }
 
-    /// A message whose visibility has run out, and which may now be with another consumer.
-    pub fn next_lapsed(&mut self, now: Instant) -> Option<Key> {
+    pub fn next_lapsed(&mut self, now: Instant) -> Option<Lapse> {
         self.heartbeats.next_lapsed(now)
+    }
+
+    pub fn may_change_visibility(&self) -> bool {
+        self.refresh.may_change_visibility()
+    }
+
+    /// When a failed message comes back if nobody asks for a delay.
+    pub fn usual_delay(&self) -> Duration {
+        self.refresh.usual_delay()
     }
 
     pub fn is_hidden(&self, key: Key) -> bool {

@@ -12,6 +12,7 @@ use super::gate::Gate;
 use crate::api::{Problem, Reason, Settings};
 use crate::poller::problem::CurrentProblem;
 use crate::poller::protocol::SqsAction;
+use crate::poller::retry;
 use crate::queue::{CALL_DEADLINE, MAX_HIDDEN, Operation, QueueAddress, QueueError, QueueInfo};
 
 /// Each reading is billed, and SQS's counts can lag by this much anyway.
@@ -21,6 +22,12 @@ const PROBE_DENIED_EVERY: Duration = Duration::from_mins(1);
 
 /// A shorter visibility timeout could run out during the call that extends it.
 const SHORTEST_VISIBILITY: Duration = Duration::from_secs(5);
+
+/// A receive hides for this much longer than a call may take, as the call does not start at once.
+const CALL_SLACK: Duration = Duration::from_secs(1);
+
+/// Leaving a failed message's visibility alone may bring it back this much later than the queue would.
+const TOLERATED_LATENESS: Duration = Duration::from_secs(2);
 
 pub struct DeadLetterQueue {
     pub address: QueueAddress,
@@ -114,13 +121,11 @@ impl Refresh {
         }
     }
 
-    /// One that was once known stays so, as letters may be on their way to it.
     fn find_dead_letter_queue(&mut self, info: &QueueInfo) {
         let by_policy = || self.settings.queue.neighbour_by_arn(&info.redrive.as_ref()?.dead_letter_arn).ok();
-        if let Some(address) = self.settings.failures.dead_letter_queue.clone().or_else(by_policy)
-            && self.dead_letter_queue.as_ref().is_none_or(|known| known.address != address)
-        {
-            self.dead_letter_queue = Some(DeadLetterQueue { address, info: None, is_missing: false });
+        let address = self.settings.failures.dead_letter_queue.clone().or_else(by_policy);
+        if self.dead_letter_queue.as_ref().map(|known| &known.address) != address.as_ref() {
+            self.dead_letter_queue = address.map(|address| DeadLetterQueue { address, info: None, is_missing: false });
         }
     }
 
@@ -205,9 +210,31 @@ impl Refresh {
     /// the message's whole stay.
     pub fn visibility(&self) -> Duration {
         let whole_stay = || self.settings.batching_window + self.settings.longest_delivery() + CALL_DEADLINE;
-        let needed = if self.may_change_visibility() { SHORTEST_VISIBILITY } else { whole_stay() };
-        let queues_own = self.queue.as_ref().map(|queue| queue.visibility_timeout).unwrap_or_default();
-        Duration::from_secs(queues_own.max(needed).min(MAX_HIDDEN).as_secs())
+        let one_call = || (self.settings.batching_window + self.settings.target.timeout).min(self.queues_own());
+        let needed = if !self.may_change_visibility() {
+            whole_stay()
+        } else if self.leaves_calls_alone() {
+            SHORTEST_VISIBILITY.max(one_call() + CALL_SLACK)
+        } else {
+            SHORTEST_VISIBILITY
+        };
+        Duration::from_secs(self.queues_own().max(needed).min(MAX_HIDDEN).as_secs())
+    }
+
+    /// Whether a function may set its messages' visibility itself, as on Lambda. That takes Lambda's rule, that a
+    /// call fits in the queue's visibility timeout, and a binding that asks for no delays of its own.
+    pub fn leaves_calls_alone(&self) -> bool {
+        let fits = self.settings.target.timeout <= self.queues_own();
+        fits && self.queues_own() + TOLERATED_LATENESS >= SHORTEST_VISIBILITY && self.settings.failures.retry.is_none()
+    }
+
+    /// When a failed message comes back if nobody asks for a delay.
+    pub fn usual_delay(&self) -> Duration {
+        if self.leaves_calls_alone() { self.visibility() } else { self.queues_own().max(retry::SHORTEST_DELAY) }
+    }
+
+    fn queues_own(&self) -> Duration {
+        self.queue.as_ref().map(|queue| queue.visibility_timeout).unwrap_or_default()
     }
 
     pub fn describe_problem(&self) -> Option<&Problem> {

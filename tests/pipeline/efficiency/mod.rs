@@ -94,7 +94,8 @@ async fn run(case: &Case) -> Score {
     let (mut most_held, mut next_line) = (0, start);
     while Instant::now() < window().end {
         sender.top_up(start.elapsed());
-        most_held = most_held.max(pod.report().held_messages);
+        // Failed messages are held on purpose, and were not received ahead.
+        most_held = most_held.max(pod.report().held_messages.saturating_sub(pod.metrics.held_failures.get() as usize));
         if std::env::var_os("SEED").is_some() && Instant::now() >= next_line {
             next_line += (window().end - start) / 100;
             print_line(&pod, start.elapsed(), window().contains(&Instant::now()));

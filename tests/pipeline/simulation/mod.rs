@@ -2,6 +2,8 @@
 //!
 //! `SEED=7` runs one seed again, and `SEEDS=10000` runs more of them.
 
+mod incidents;
+
 use std::collections::{HashMap, HashSet};
 use std::panic::catch_unwind;
 use std::sync::Arc;
@@ -21,13 +23,13 @@ use crate::network::Fault;
 use crate::world::{Pod, QueueSettings, World, millis, names, on_paused_time, pick, seconds, seeds};
 
 const LARGEST_BODY: usize = 2000;
+const SMALL_MEMORY: usize = 256 << 10;
 
 #[test]
 fn every_seed_keeps_the_guarantees() {
-    for seed in seeds(300) {
-        let result = catch_unwind(|| on_paused_time(async { Simulation::new(seed).run().await }));
-        assert!(result.is_ok(), "seed {seed} failed; run it alone with SEED={seed}");
-    }
+    let fails = |seed: &u64| catch_unwind(|| on_paused_time(async { Simulation::new(*seed).run().await })).is_err();
+    let failed: Vec<_> = seeds(300).filter(fails).collect();
+    assert!(failed.is_empty(), "seeds {failed:?} failed; run one alone with SEED=NUMBER");
 }
 
 struct Simulation {
@@ -35,6 +37,9 @@ struct Simulation {
     world: World,
     spec: Value,
     is_fifo: bool,
+    max_receives: Option<u32>,
+    /// Whether a kill, a drain or a fault of SQS may have spent a try with no call.
+    has_spent_tries: bool,
     /// With no faults, only routine shutdowns happen, and so no duplicate may.
     has_faults: bool,
     pods: Vec<Pod>,
@@ -53,7 +58,7 @@ impl Simulation {
         let max_receives = pick(&mut rng, &[None, None, Some(2), Some(5)]);
         let mut world = World::new(&QueueSettings { fifo: is_fifo, visibility, max_receives })
             .behaving(Behaviour { seed, ..Behaviour::REALISTIC });
-        (world.rng, world.memory_limit) = (rng.fork().into(), pick(&mut rng, &[256 << 10, 512 << 20]));
+        (world.rng, world.memory_limit) = (rng.fork().into(), pick(&mut rng, &[SMALL_MEMORY, 512 << 20]));
         world.checks_invariants = true;
         let (batch_size, window) = pick(&mut rng, &[(1, "0s"), (3, "0s"), (10, "0s"), (10, "2s"), (40, "8s")]);
         let dead_letter = json!({"queue": {"arn": world.dead_letters.arn()}, "onStatus": [422]});
@@ -83,7 +88,19 @@ impl Simulation {
                 }
             }
         });
-        Self { rng, world, spec, is_fifo, has_faults, pods, draining, sent, dead_before_call }
+        Self {
+            rng,
+            world,
+            spec,
+            is_fifo,
+            max_receives,
+            has_spent_tries: false,
+            has_faults,
+            pods,
+            draining,
+            sent,
+            dead_before_call,
+        }
     }
 
     async fn run(mut self) {
@@ -104,11 +121,17 @@ impl Simulation {
         }
         self.check_nothing_is_lost();
         self.check_calls();
+        self.check_dead_letters_had_their_attempts();
+        self.go_through_an_incident().await;
+        self.check_nothing_is_lost();
+        self.check_order();
     }
 
     fn disturb(&mut self) {
         let pod = self.rng.usize(..self.pods.len());
-        match self.rng.u8(..10) {
+        let disturbance = self.rng.u8(..10);
+        self.has_spent_tries |= disturbance <= 2;
+        match disturbance {
             0 => {
                 let old = std::mem::replace(&mut self.pods[pod], self.world.start(self.spec.clone()));
                 old.sigterm();
@@ -141,8 +164,17 @@ impl Simulation {
             } else {
                 Fault::FailEntries(entries)
             };
-            let fault =
-                pick(&mut rng, &[Fault::Error(reason), Fault::Silent, Fault::LostReply, Fault::Slow(delay), own]);
+            let fault = pick(
+                &mut rng,
+                &[
+                    Fault::Error(reason),
+                    Fault::Silent,
+                    Fault::LostReply,
+                    Fault::Slow(delay),
+                    Fault::LateReply(delay),
+                    own,
+                ],
+            );
             (rng.f64() < share).then_some(fault)
         });
     }
@@ -169,8 +201,8 @@ impl Simulation {
         self.draining.retain(Pod::is_running);
         assert!(self.pods.iter().all(Pod::is_running), "a poller died");
         for report in self.pods.iter().chain(&self.draining).map(Pod::report) {
-            // A poller that holds nothing takes one reply, however large.
-            assert!(report.held_bytes <= (self.world.memory_limit / 4).max(MAX_BATCH * (LARGEST_BODY + 3000)));
+            // A poller that holds nothing but failed messages takes one reply, however large.
+            assert!(report.held_bytes <= self.world.memory_limit / 4 + 2 * MAX_BATCH * (LARGEST_BODY + 3000));
             assert!(report.open_calls as u64 <= self.spec["limits"]["concurrency"].as_u64().unwrap_or(u64::MAX));
         }
     }
@@ -204,8 +236,32 @@ impl Simulation {
             let wanted: Vec<_> = self.sent.iter().filter(|name| !name.ends_with('x')).cloned().collect();
             assert_eq!((seen, dead.len()), (wanted, 0), "routine work repeated a message");
         }
+        self.check_order();
+    }
+
+    fn check_order(&self) {
         if self.is_fifo {
-            check_order(&self.sent, &calls, &self.dead_before_call.lock());
+            check_order(&self.sent, &self.world.function.calls(), &self.dead_before_call.lock());
+        }
+    }
+
+    fn attempts(&self) -> Option<u32> {
+        self.spec["retry"]["maximumAttempts"]
+            .as_u64()
+            .map(|count| count as u32)
+            .into_iter()
+            .chain(self.max_receives)
+            .min()
+    }
+
+    fn check_dead_letters_had_their_attempts(&self) {
+        let calls = self.world.function.calls();
+        for (letter, _) in self.world.dead_letters.contents().iter().filter(|_| !self.has_spent_tries) {
+            let name = letter.body.text().split(' ').next().unwrap().to_owned();
+            let is_hopeless =
+                Failure::of(letter).is_some_and(|failure| ["NotRetryable", "Http422"].contains(&&*failure.code));
+            let attempts = calls.iter().filter(|call| call.has(&name)).count() as u32;
+            assert!(is_hopeless || Some(attempts) >= self.attempts(), "{name} was given up after {attempts} attempts");
         }
     }
 }

@@ -143,6 +143,14 @@ impl ConcurrencyLimit {
         self.endpoint_calls = calls;
     }
 
+    /// Errors teach nothing of capacity, so without this a run of bad messages would pass two at a time.
+    pub fn make_room_for(&mut self, per_second: usize, took: Duration, open_calls: usize) {
+        let is_safe = safe_step(took.as_secs_f64(), self.timeout) >= LARGEST_STEP && !self.timeouts.are_recent();
+        if is_safe && open_calls >= self.limit && (self.limit as f64) < per_second as f64 * took.as_secs_f64() {
+            self.set_limit(self.limit + 1);
+        }
+    }
+
     /// Lets time pass. The limit fades only while the function is healthy, as an outage leaves slots unused too.
     pub fn tick(&mut self, open_calls: usize, is_healthy: bool, now: Instant) {
         let elapsed = now - std::mem::replace(&mut self.ticked, now);

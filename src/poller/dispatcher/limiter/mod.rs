@@ -17,6 +17,7 @@
 //! | More are refused | Calls are spaced out, except while fewer are open than at any recent refusal | `pacer` |
 //! | Every call is refused | One call at a time, up to 3 s apart | `pacer` |
 //! | Errors | Nothing: fewer calls would not make them succeed | |
+//! | Nothing but errors, which are slow | One more call for each, until 20 end in a second | `concurrency` |
 //! | The limit goes unused for a minute | It halves | `concurrency` |
 //!
 //! The pod's pollers, its memory and `spec.limits` are ceilings over all of that.
@@ -183,6 +184,11 @@ impl Limiter {
         }
         self.open_calls -= 1;
         self.concurrency.call_ended(permit.ticket, ending, self.open_calls, permit.started, now);
+    }
+
+    /// Lets this many calls a second get through a run of bad messages, when each fails after `took`.
+    pub fn make_room_for(&mut self, per_second: usize, took: Duration) {
+        self.concurrency.make_room_for(per_second, took, self.open_calls);
     }
 
     /// Forgets the refusals of an outage, which say nothing of what the function takes now.
