@@ -7,6 +7,7 @@ use std::ffi::OsString;
 use std::io::{self, PipeWriter};
 use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus, Stdio};
 use std::time::Duration;
 
@@ -37,12 +38,12 @@ pub struct Keeper {
 
 impl Keeper {
     /// The command that runs `handler` under a keeper. The handler inherits its environment.
-    pub fn command(handler: &[OsString]) -> io::Result<Command> {
-        // On Linux this path stays good when the program's file is replaced.
-        let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
-        let mut command = Command::new(program);
+    pub fn command(handler: &[OsString]) -> Command {
+        // Where there is a /proc, this path stays good when the program's file is replaced.
+        let own_file = Some(OsString::from("/proc/self/exe")).filter(|path| Path::new(path).exists());
+        let mut command = Command::new(own_file.or_else(|| std::env::args_os().next()).unwrap_or_default());
         command.arg0("sqs-bridge").args([COMMAND, "--log-level=error", "--"]).args(handler);
-        Ok(command)
+        command
     }
 
     pub fn spawn(mut command: Command, processes: &Processes) -> io::Result<Self> {

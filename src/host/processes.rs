@@ -56,6 +56,10 @@ pub fn allow_many_connections() {
 pub async fn kill_descendants() -> anyhow::Result<()> {
     const ROUNDS: usize = 500;
     const PAUSE: std::time::Duration = std::time::Duration::from_millis(10);
+    // In a chroot, /proc may be missing, or may number the processes of another namespace.
+    if !procfs::process::Process::myself().is_ok_and(|own| own.pid as u32 == std::process::id()) {
+        return Ok(());
+    }
     for _ in 0..ROUNDS {
         let all = procfs::process::all_processes()?.filter_map(|process| process.ok()?.stat().ok());
         let children = all.filter(|stat| stat.ppid as u32 == std::process::id());

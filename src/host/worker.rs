@@ -110,7 +110,7 @@ impl Worker {
     async fn spawn(&self, folder: Option<&Path>) -> anyhow::Result<Process> {
         let (sender, requests) = mpsc::channel(1);
         let api = Server::start((Ipv4Addr::LOCALHOST, 0).into(), runtime_api::router(sender)).await?;
-        let mut command = Keeper::command(&self.command)?;
+        let mut command = Keeper::command(&self.command);
         command.envs(&self.environment.variables).envs(folder.map(|folder| ("TMPDIR", folder)));
         restore(folder);
         // With the second variable, a runtime client would take several calls at once.

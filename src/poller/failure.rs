@@ -13,6 +13,12 @@ use crate::target::ItemFailure;
 const ALONE_FROM_TRY: u32 = 6;
 const ALONE_FROM_TRY_WHEN_IDLE: u32 = 3;
 
+/// Bad messages that come back for ever could take every slot. From this try on they make way for others, with a
+/// delay that doubles between these bounds. Those with few tries are soon gone anyway.
+const MAKES_WAY_FROM_TRY: u32 = 4;
+const DELAYS_TO_MAKE_WAY: (Duration, Duration) = (Duration::from_secs(30), Duration::from_mins(15));
+const FEW_TRIES: u32 = 10;
+
 /// How often a message has been tried, the current try included.
 #[derive(Clone, Copy, Debug)]
 pub struct Tries {
@@ -116,6 +122,14 @@ impl FailurePolicy<'_> {
     pub fn gives_up(self, tries: Tries, cause: &Cause) -> bool {
         let max_receives = self.max_receives.filter(|_| self.settings.queue.is_fifo());
         Self { max_receives, ..self }.is_final(tries, cause)
+    }
+
+    /// The least delay for a message whose failures are keeping a backlog waiting.
+    pub fn delay_to_make_way(self, tries: Tries) -> Option<Duration> {
+        let (first, most) = DELAYS_TO_MAKE_WAY;
+        let doublings = tries.attempt.checked_sub(MAKES_WAY_FROM_TRY)?;
+        let has_many_tries = self.last_attempt().is_none_or(|last| last > FEW_TRIES);
+        has_many_tries.then(|| first.saturating_mul(2u32.saturating_pow(doublings)).min(most))
     }
 
     /// The delay that the function or the binding asks for, if either does.

@@ -65,7 +65,9 @@ pub struct FailureRun {
     strike_count: usize,
     outage_began: Option<Instant>,
     latest_outage: Range<CallId>,
-    /// The calls and messages that have failed since that success came back.
+    /// Calls that have failed since that success came back, also for messages that are known to be bad.
+    fruitless_calls: usize,
+    /// The calls and messages that have failed in the outage.
     failed_calls: usize,
     failed_messages: usize,
     /// The most by which those calls have outnumbered the open ones.
@@ -93,13 +95,14 @@ impl FailureRun {
         if (count_before - self.strike_count).max(calls_before - self.strikes.len()) > FEW_STRIKES {
             self.latest_outage = self.latest_success..call;
         }
-        self.latest_success = call;
+        (self.latest_success, self.fruitless_calls) = (call, 0);
         self.outage_began = (self.strike_count > FEW_STRIKES).then_some(now);
         (self.failed_calls, self.failed_messages, self.lead, self.pace) = (0, 0, None, None);
     }
 
     /// These messages of a call failed. If the reply did not list them, any one may be to blame, and they are one strike.
     pub fn failed(&mut self, call: CallId, ids: &[&str], are_listed: bool, open_calls: usize, now: Instant) {
+        self.fruitless_calls += usize::from(call > self.latest_success);
         let is_news = call > self.latest_success && !self.has_expired(now);
         let hashes: Vec<_> = ids.iter().map(|id| FixedState::default().hash_one(id)).collect();
         let chunks = hashes.chunks(if are_listed { 1 } else { hashes.len().max(1) });
@@ -160,6 +163,11 @@ impl FailureRun {
     /// Whether more calls have failed in an outage than may yet succeed.
     pub fn is_failing(&self) -> bool {
         self.lead.is_some()
+    }
+
+    /// Whether call after call is failing, whatever the cause.
+    pub fn is_fruitless(&self) -> bool {
+        self.fruitless_calls > FEW_STRIKES
     }
 
     /// Whether the function has succeeded in this call or a later one.

@@ -14,6 +14,7 @@ use crate::poller::failure::{Cause, Tries};
 use crate::poller::hold::{Failed, Release, Verdict};
 use crate::poller::in_flight::Key;
 use crate::poller::source::{DeadLetter, Return};
+use crate::queue::MAX_BATCH;
 use crate::target::Record;
 use crate::telemetry::DeleteReason;
 
@@ -43,7 +44,12 @@ impl Router {
             info!(message_id = entry.message_id(), request_id = %ended.request_id, code = cause.code, tries = entry.tries.attempt, "failed");
         }
         let delay = parts.policy().delay(entry.tries, &cause, &mut self.rng);
-        let retry = delay.map_or(Return::Within(parts.source.usual_delay()), Return::After);
+        let mut retry = delay.map_or(Return::Within(parts.source.usual_delay()), Return::After);
+        if let Some(longer) = parts.policy().delay_to_make_way(entry.tries).filter(|longer| *longer > retry.delay())
+            && is_crowded_out(parts, now)
+        {
+            retry = Return::After(longer);
+        }
         let (is_certain, is_final) = (is_certain || cause.is_given_up, self.is_final(parts, key, &cause));
         let failed = Failed {
             key,
@@ -133,6 +139,12 @@ impl Router {
             moves::reopen(parts, parts.table[key].group.clone().as_ref(), now);
         }
     }
+}
+
+/// Whether failing calls take all the room while a backlog waits.
+fn is_crowded_out(Parts { source, dispatcher, .. }: &Parts, now: Instant) -> bool {
+    let has_backlog = source.backlog().is_some_and(|backlog| backlog > MAX_BATCH as u64);
+    has_backlog && dispatcher.failures().is_fruitless() && dispatcher.are_slots_scarce(now)
 }
 
 fn dead_letter(parts: &mut Parts, failed: &Failed, now: Instant) {

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use sqs_bridge::api::report::Report;
+use sqs_bridge::queue::MAX_BATCH;
 use sqs_bridge::telemetry::logs;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -94,8 +95,10 @@ async fn run(case: &Case) -> Score {
     let (mut most_held, mut next_line) = (0, start);
     while Instant::now() < window().end {
         sender.top_up(start.elapsed());
-        // Failed messages are held on purpose, and were not received ahead.
-        most_held = most_held.max(pod.report().held_messages.saturating_sub(pod.metrics.held_failures.get() as usize));
+        // Failed messages are held on purpose, with their FIFO followers, and were not received ahead.
+        let failed =
+            pod.metrics.held_failures.get() as usize * if case.groups == Groups::Standard { 1 } else { MAX_BATCH };
+        most_held = most_held.max(pod.report().held_messages.saturating_sub(failed));
         if std::env::var_os("SEED").is_some() && Instant::now() >= next_line {
             next_line += (window().end - start) / 100;
             print_line(&pod, start.elapsed(), window().contains(&Instant::now()));

@@ -76,8 +76,9 @@ impl Simulation {
         })
         .await;
         let dead: Vec<_> = names(&self.world.dead_letters).into_iter().filter(|name| good.contains(name)).collect();
-        // Each pod judges by its own calls, and the second may get too few messages to see an outage.
-        let few = if deploy > 0 { 5 * (pods.len() - 1) } else { 0 };
+        // Five failures are no outage. A pod may see no more if calls hang, or if another pod has taken the messages.
+        let pods_that_see_few = if matches!(of_deploy, Symptom::Hang) { pods.len() } else { pods.len() - 1 };
+        let few = if deploy > 0 { 5 * pods_that_see_few } else { 0 };
         assert!(dead.len() <= few || !has_room, "{dead:?} were good: {case}");
     }
 
