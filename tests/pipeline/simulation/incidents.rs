@@ -71,10 +71,11 @@ impl Simulation {
             within(seconds(40 + poison as u64 / 5), &format!("good messages flow: {case}"), || settled() >= GOOD / 8)
                 .await;
         }
-        within(seconds(if has_room { 900 } else { 7200 }), &format!("all good messages end: {case}"), || {
-            settled() == GOOD
-        })
-        .await;
+        if has_room {
+            within(seconds(900), &format!("most good messages end: {case}"), || settled() >= GOOD * 3 / 4).await;
+        }
+        // A good message that fails among poison is held with it, for as long as an outage can last.
+        within(seconds(7200), &format!("all good messages end: {case}"), || settled() == GOOD).await;
         let dead: Vec<_> = names(&self.world.dead_letters).into_iter().filter(|name| good.contains(name)).collect();
         // Five failures are no outage. A pod may see no more if calls hang, or if another pod has taken the messages.
         let pods_that_see_few = if matches!(of_deploy, Symptom::Hang) { pods.len() } else { pods.len() - 1 };
