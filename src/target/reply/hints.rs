@@ -36,9 +36,10 @@ pub fn find<'a>(text: &str, parsed: Option<&RawValue>, ids: impl Iterator<Item =
 fn names_a_message<'a>(text: &str, ids: impl Iterator<Item = &'a str>) -> bool {
     let ids: HashSet<_> = ids.map(str::as_bytes).collect();
     let lengths: BTreeSet<_> = ids.iter().map(|id| id.len().max(1)).collect();
-    let has_id =
-        |word: &str| lengths.iter().any(|length| word.as_bytes().windows(*length).any(|part| ids.contains(part)));
-    text.split(['"', ' ']).any(has_id)
+    let mut is_in_an_id = [false; 256];
+    ids.iter().copied().flatten().for_each(|byte| is_in_an_id[usize::from(*byte)] = true);
+    let has_id = |run: &[u8]| lengths.iter().any(|length| run.windows(*length).any(|part| ids.contains(part)));
+    text.as_bytes().split(|byte| !is_in_an_id[usize::from(*byte)]).any(|run| !run.is_empty() && has_id(run))
 }
 
 /// Text such as `[OK] stored` only happens to start with a bracket.
