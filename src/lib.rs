@@ -1,20 +1,26 @@
 //! AWS Lambda's SQS trigger, for Kubernetes.
 //!
 //! This library exists for the `sqs-bridge` binary, its tests and its benchmarks; it is not a
-//! stable API. Imports point one way:
-//! [`cli`] → [`controller`] | [`poller`] | [`host`] | [`dlq`] | [`import`] → the rest.
+//! stable API. Imports point one way, in the order that `tests/binary/layers.rs` gives.
 
 pub mod api;
+pub mod assignment;
+mod backoff;
 pub mod cli;
 pub mod controller;
 pub mod dlq;
+pub mod documents;
 pub mod emulator;
 pub mod filter;
 #[cfg(unix)]
 pub mod host;
 pub mod import;
+pub mod mounts;
 pub mod poller;
 pub mod queue;
+pub mod report;
 pub mod scaling;
+pub mod settings;
+pub mod supervisor;
 pub mod target;
 pub mod telemetry;

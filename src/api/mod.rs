@@ -1,14 +1,7 @@
-//! What users see: the `QueueBinding` resource, its validation, and what is reported back.
+//! The `QueueBinding` resource as users write and read it. It imports nothing of the program that runs it.
 
-pub mod assignment;
-pub mod documents;
-pub mod failure;
-pub mod manifest;
-pub mod mounts;
+pub mod field;
 pub mod names;
-pub mod reason;
-pub mod report;
-pub mod settings;
 pub mod spec;
 pub mod status;
 
@@ -16,8 +9,6 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomR
 use kube::CustomResourceExt;
 use serde_json::json;
 
-pub use reason::{Problem, Reason};
-pub use settings::{Invalid, Settings};
 pub use spec::{QueueBinding, QueueBindingSpec};
 
 /// The CustomResourceDefinition, as `crds/` and the chart hold it.

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::report::LimitedBy;
+use crate::report::LimitedBy;
 
 /// What the controller and the pollers last saw.
 #[skip_serializing_none]

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use super::print;
-use crate::api::Problem;
-use crate::api::manifest::{self, Binding};
+use crate::report::Problem;
+use crate::settings::manifest::{self, Binding};
 
 #[derive(clap::Args)]
 pub struct Args {

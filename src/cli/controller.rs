@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use anyhow::Context;
 use tokio_util::sync::CancellationToken;
 
-use crate::api::report::ADMIN_PORT;
 use crate::controller::{self, Options, PollerDefaults};
+use crate::report::ADMIN_PORT;
 use crate::telemetry::admin::{self, Server};
 use crate::telemetry::{ControllerMetrics, Metrics};
 

@@ -7,14 +7,14 @@ use anyhow::Context;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::fleet::Fleet;
 use super::{demo, print, run, signals};
-use crate::api::Settings;
-use crate::api::assignment::DEFAULT_MEMORY_LIMIT;
-use crate::api::manifest::{self, Binding};
-use crate::api::settings::http_url;
+use crate::api::field::http_url;
+use crate::assignment::DEFAULT_MEMORY_LIMIT;
 use crate::emulator::{ACCOUNT, Broker, REGION};
 use crate::queue::Identity;
+use crate::settings::Settings;
+use crate::settings::manifest::{self, Binding};
+use crate::supervisor::Supervisor;
 use crate::telemetry::BindingMetrics;
 use crate::telemetry::admin::Server;
 
@@ -93,14 +93,14 @@ pub fn binding_for(url: &str) -> anyhow::Result<Binding> {
 pub struct Sandbox {
     pub broker: Broker,
     server: Server,
-    fleet: Fleet,
+    supervisor: Supervisor,
 }
 
 impl Sandbox {
     pub async fn start(address: SocketAddr) -> anyhow::Result<Self> {
         let broker = Broker::default();
         let server = Server::start(address, broker.router()).await.context("--listen")?;
-        Ok(Self { broker, server, fleet: Fleet::new(DEFAULT_MEMORY_LIMIT)? })
+        Ok(Self { broker, server, supervisor: Supervisor::new(DEFAULT_MEMORY_LIMIT)? })
     }
 
     fn endpoint(&self) -> String {
@@ -123,7 +123,7 @@ impl Sandbox {
         settings.auth = Default::default();
         let url = run::local_url(file, &binding, mounts.is_some())?;
         let (share, mounts) = (binding.settings.capacity.pollers, mounts.unwrap_or(file));
-        self.fleet.add(binding, Some(url.into()), &Identity::Dummy, mounts, share).await
+        self.supervisor.add(binding, Some(url.into()), &Identity::Dummy, mounts, share).await
     }
 
     pub async fn run(self, admin_address: Option<SocketAddr>, stop: &CancellationToken) -> anyhow::Result<()> {
@@ -132,6 +132,6 @@ impl Sandbox {
             self.broker.close();
             Ok(())
         };
-        tokio::try_join!(self.fleet.run(admin_address, stop), end_long_polls).map(drop)
+        tokio::try_join!(self.supervisor.run(admin_address, stop), end_long_polls).map(drop)
     }
 }

@@ -7,10 +7,10 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 
 use super::print;
-use crate::api::manifest::{self, Binding};
 use crate::api::spec::QueueRef;
 use crate::queue::Operation::{self, ChangeVisibility, Delete, Describe, Receive, Send};
 use crate::queue::QueueAddress;
+use crate::settings::manifest::{self, Binding};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,8 +6,9 @@ use anyhow::{Context, ensure};
 
 use super::print;
 use super::terminal::printable;
-use crate::api::{documents, manifest};
+use crate::documents;
 use crate::import::{self, Functions, Verdict};
+use crate::settings::manifest;
 
 const LINE_WIDTH: usize = 500;
 

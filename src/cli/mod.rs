@@ -6,7 +6,6 @@ mod crd;
 mod demo;
 mod dev;
 mod dlq;
-mod fleet;
 #[cfg(unix)]
 mod host;
 mod iam_policy;

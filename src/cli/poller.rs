@@ -5,14 +5,15 @@ use std::path::Path;
 use anyhow::Context;
 use tokio_util::sync::CancellationToken;
 
-use super::fleet::Fleet;
-use crate::api::assignment::{self, Assignment, DEFAULT_MEMORY_LIMIT, ServicePort};
-use crate::api::manifest::Binding;
-use crate::api::report::ADMIN_PORT;
-use crate::api::settings::Destination;
 use crate::api::spec::{Routing, Scheme};
-use crate::api::{Settings, mounts};
+use crate::assignment::{self, Assignment, DEFAULT_MEMORY_LIMIT, ServicePort};
+use crate::mounts;
 use crate::queue::Identity;
+use crate::report::ADMIN_PORT;
+use crate::settings::Destination;
+use crate::settings::Settings;
+use crate::settings::manifest::Binding;
+use crate::supervisor::Supervisor;
 use crate::target::{Endpoints, Route};
 use crate::telemetry::admin;
 
@@ -34,9 +35,9 @@ pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
     let share = settings.capacity.shares.each;
     let mounts = Path::new(mounts::POD_ROOT);
     let identity = Identity::Binding { auth: settings.auth.clone(), mounts: mounts.into() };
-    let mut fleet = Fleet::new(args.memory_limit)?;
-    fleet.add(Binding { namespace, name, settings }, route, &identity, mounts, share).await?;
-    fleet.run(Some(admin::everywhere(ADMIN_PORT)), &stop).await
+    let mut supervisor = Supervisor::new(args.memory_limit)?;
+    supervisor.add(Binding { namespace, name, settings }, route, &identity, mounts, share).await?;
+    supervisor.run(Some(admin::everywhere(ADMIN_PORT)), &stop).await
 }
 
 fn route(namespace: &str, settings: &Settings, port: Option<ServicePort>) -> anyhow::Result<Option<Route>> {

@@ -7,12 +7,12 @@ use anyhow::{Context, bail};
 use http::Uri;
 use tokio_util::sync::CancellationToken;
 
-use super::fleet::Fleet;
 use super::signals;
-use crate::api::assignment::{DEFAULT_MEMORY_LIMIT, memory_limit};
-use crate::api::manifest::{self, Binding};
-use crate::api::settings::Destination;
+use crate::assignment::{DEFAULT_MEMORY_LIMIT, memory_limit};
 use crate::queue::Identity;
+use crate::settings::Destination;
+use crate::settings::manifest::{self, Binding};
+use crate::supervisor::Supervisor;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,15 +37,15 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 async fn deliver(args: &Args, bindings: Vec<Binding>, stop: &CancellationToken) -> anyhow::Result<()> {
-    let mut fleet = Fleet::new(args.memory_limit)?;
+    let mut supervisor = Supervisor::new(args.memory_limit)?;
     let mounts = args.mounts.clone().unwrap_or_default();
     for binding in bindings {
         let url = local_url(&args.file, &binding, args.mounts.is_some())?;
         let identity = Identity::Binding { auth: binding.settings.auth.clone(), mounts: mounts.clone() };
         let share = binding.settings.capacity.pollers;
-        fleet.add(binding, Some(url.into()), &identity, &mounts, share).await?;
+        supervisor.add(binding, Some(url.into()), &identity, &mounts, share).await?;
     }
-    fleet.run(Some(args.admin_addr), stop).await
+    supervisor.run(Some(args.admin_addr), stop).await
 }
 
 /// The target's URL, if the binding can do without a cluster.

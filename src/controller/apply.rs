@@ -10,7 +10,7 @@ use super::API_DEADLINE;
 use super::cache::{Cache, Object};
 use super::reconcile::Context;
 use crate::api::names::{self, MANAGER};
-use crate::api::{Problem, Reason};
+use crate::report::{Problem, Reason};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -11,12 +11,13 @@ use k8s_openapi::api::core::v1::{EnvVar, Pod};
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use crate::api::assignment::{self, Assignment, DEFAULT_MEMORY_LIMIT, ServicePort};
-use crate::api::mounts::{self, Kind};
 use crate::api::names::{self, BINDING_ANNOTATION, MANAGER, POLLER_LABEL, PORT_ANNOTATION, REVISION_ANNOTATION};
-use crate::api::report::ADMIN_PORT;
 use crate::api::spec::{Pods, Routing};
-use crate::api::{QueueBinding, QueueBindingSpec, Settings};
+use crate::api::{QueueBinding, QueueBindingSpec};
+use crate::assignment::{self, Assignment, DEFAULT_MEMORY_LIMIT, ServicePort};
+use crate::mounts::{self, Kind};
+use crate::report::ADMIN_PORT;
+use crate::settings::Settings;
 
 /// What the cluster's administrator decides for all poller pods.
 #[derive(Clone, Debug, Default)]

@@ -20,8 +20,8 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::caches::{BindingRef, binding_of};
-use crate::api::Reason;
-use crate::api::report::{ADMIN_PORT, Report, Reports};
+use crate::report::Reason;
+use crate::report::{ADMIN_PORT, Report, Reports};
 
 const SCAN_EVERY: Duration = Duration::from_millis(250);
 const READ_EVERY: Duration = Duration::from_secs(3);

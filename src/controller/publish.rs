@@ -16,9 +16,10 @@ use super::apply::Error;
 use super::cache::Cache;
 use super::caches::Watched;
 use super::reconcile::Context;
+use crate::api::QueueBinding;
 use crate::api::names::{self, MANAGER};
 use crate::api::status::QueueBindingStatus;
-use crate::api::{QueueBinding, Reason};
+use crate::report::Reason;
 use crate::telemetry::ControllerMetrics;
 
 const EXPORT_EVERY: Duration = Duration::from_secs(2);

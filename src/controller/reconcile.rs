@@ -18,11 +18,13 @@ use super::children::{Children, PollerDefaults};
 use super::pod_reader::Readings;
 use super::service;
 use super::status::{self, PodView, Rollout};
+use crate::api::QueueBinding;
 use crate::api::names::{self, PORT_ANNOTATION};
-use crate::api::settings::Destination;
 use crate::api::status::QueueBindingStatus;
-use crate::api::{Problem, QueueBinding, Reason, Settings};
+use crate::report::{Problem, Reason};
 use crate::scaling::Replicas;
+use crate::settings::Destination;
+use crate::settings::Settings;
 use crate::telemetry::ControllerMetrics;
 
 /// The least time between two status writes that change only figures.

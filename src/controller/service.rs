@@ -7,7 +7,8 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use crate::api::spec::{Routing, Scheme, ServiceRef};
-use crate::api::{Problem, Reason, assignment};
+use crate::assignment;
+use crate::report::{Problem, Reason};
 use crate::target::Endpoints;
 
 pub fn port(

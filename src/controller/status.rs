@@ -8,9 +8,9 @@ use kube::ResourceExt;
 
 use super::pod_reader::Reading;
 use crate::api::names::REVISION_ANNOTATION;
-use crate::api::report::{ADMIN_PORT, Report};
 use crate::api::status::QueueBindingStatus;
-use crate::api::{Problem, Reason};
+use crate::report::{ADMIN_PORT, Report};
+use crate::report::{Problem, Reason};
 
 /// A poller pod that is not being deleted.
 pub struct PodView {

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::api::failure::Failure;
+use crate::queue::failure::Failure;
 use crate::queue::{Message, sns};
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]

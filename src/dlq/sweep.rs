@@ -13,8 +13,8 @@ use tokio_util::sync::CancellationToken;
 use super::kept::{FIRST_HIDDEN, Kept};
 use super::transfer::{self, Transfer, persist};
 use super::{Decision, Letter, Stay};
-use crate::api::Problem;
 use crate::queue::{MAX_BATCH, Message, Operation, Queue, QueueAddress, Receipt, ReceiveRequest};
+use crate::report::Problem;
 use crate::scaling::RateLimit;
 
 /// A sweep ends when this many letters stay. SQS hides about 120,000 at most.

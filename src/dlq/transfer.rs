@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::api::{Problem, Reason, failure};
+use crate::queue::failure;
 use crate::queue::{
     CALL_DEADLINE, EntryResult, Message, Operation, Outgoing, Queue, QueueAddress, QueueError, RECEIVE_DEADLINE, within,
 };
+use crate::report::{Problem, Reason};
 
 const TRIES: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);

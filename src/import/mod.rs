@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 
 use self::mapping::Mapping;
 use self::names::Names;
-use crate::api::{QueueBinding, manifest};
+use crate::api::QueueBinding;
+use crate::settings::manifest;
 
 pub enum Verdict {
     /// The notes tell of what did not carry over.

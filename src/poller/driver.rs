@@ -11,8 +11,8 @@ use super::Poller;
 use super::memory::{Account, Reservation};
 use super::pipeline::Pipeline;
 use super::protocol::{Action, Completion, Received, SqsAction, SqsCompletion};
-use crate::api::{Problem, Reason};
 use crate::queue::{CALL_DEADLINE, Queue, QueueError, ReceiveRequest, within};
+use crate::report::{Problem, Reason};
 use crate::target::{Outcome, Target};
 
 const REPORT_EVERY: Duration = Duration::from_millis(250);

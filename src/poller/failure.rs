@@ -5,7 +5,8 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::retry;
-use crate::api::{Problem, Settings};
+use crate::report::Problem;
+use crate::settings::Settings;
 use crate::target::ItemFailure;
 
 /// With no limit on its tries, a message could share a batch with poison for ever. So it is called

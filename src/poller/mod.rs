@@ -11,7 +11,6 @@
 //! Each of the four keeps its state to itself, and `pipeline` passes messages between them. None of
 //! them reads a clock or does I/O: `driver` performs their actions and brings back the results.
 
-mod backoff;
 mod dispatcher;
 mod driver;
 mod failure;
@@ -30,10 +29,10 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::memory::MemoryBudget;
 use self::pipeline::Pipeline;
-use crate::api::manifest::Binding;
-use crate::api::report::Report;
 use crate::queue::Queue;
+use crate::report::Report;
 use crate::scaling::Share;
+use crate::settings::manifest::Binding;
 use crate::target::Target;
 use crate::telemetry::BindingMetrics;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use crate::api::Problem;
+use crate::report::Problem;
 
 #[derive(Default)]
 pub struct CurrentProblem(Option<Problem>);

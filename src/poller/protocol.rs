@@ -7,10 +7,10 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::in_flight::Key;
-use crate::api::Problem;
 use crate::queue::{
     EntryResult, Message, Operation, Outgoing, QueueAddress, QueueError, QueueInfo, Receipt, ReceiveRequest,
 };
+use crate::report::Problem;
 use crate::target::{Outcome, Record};
 
 /// Numbers the calls to a function, in the order in which they start.

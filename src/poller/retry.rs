@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::api::settings::RetryPolicy;
 use crate::api::spec::{Backoff, Jitter};
 use crate::queue::MAX_HIDDEN;
+use crate::settings::RetryPolicy;
 
 /// Even where the queue's visibility timeout is 0, so that a failing message cannot spin.
 pub const SHORTEST_DELAY: Duration = Duration::from_secs(1);

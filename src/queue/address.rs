@@ -2,8 +2,8 @@
 
 use url::Url;
 
-use crate::api::Invalid;
-use crate::api::settings::http_url;
+use crate::api::field::Invalid;
+use crate::api::field::http_url;
 use crate::api::spec::QueueRef;
 
 /// Each partition: how its Regions start, and the DNS suffixes of its plain and its dual-stack endpoints.

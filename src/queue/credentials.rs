@@ -12,8 +12,8 @@ use aws_credential_types::Credentials;
 use aws_credential_types::provider::error::CredentialsError;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider, future};
 
-use crate::api::mounts::MountedKey;
 use crate::api::spec::Auth;
+use crate::mounts::MountedKey;
 
 /// The SDK asks again shortly before credentials expire, which is how rotated keys are noticed.
 const REREAD_AFTER: Duration = Duration::from_secs(20);

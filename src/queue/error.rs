@@ -4,8 +4,8 @@ use std::error::Error;
 
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 
-use crate::api::reason::with_causes;
-use crate::api::{Problem, Reason};
+use crate::report::with_causes;
+use crate::report::{Problem, Reason};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Operation {

@@ -4,6 +4,7 @@ mod address;
 mod clock;
 mod credentials;
 mod error;
+pub mod failure;
 mod message;
 mod outgoing;
 mod raw_reply;
@@ -23,7 +24,7 @@ pub use outgoing::Outgoing;
 pub use reply::{Reply, memory_for_reply};
 pub use sqs::SqsQueue;
 
-use crate::api::Reason;
+use crate::report::Reason;
 
 /// The most messages in one receive, delete or change of visibility.
 pub const MAX_BATCH: usize = 10;

@@ -17,8 +17,8 @@ use aws_smithy_types::body::SdkBody;
 use http_body_util::{BodyExt, Limited};
 
 use super::{MAX_BATCH, MAX_MESSAGE_BYTES, Message, QueueError, Reply, receive_reply};
-use crate::api::Reason;
-use crate::api::reason::with_causes;
+use crate::report::Reason;
+use crate::report::with_causes;
 
 /// Ten of the largest messages with every character as a `\uXXXX` escape, and their metadata.
 const MAX_REPLY_BYTES: usize = 7 * MAX_BATCH * MAX_MESSAGE_BYTES;

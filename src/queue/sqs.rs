@@ -19,7 +19,7 @@ use super::{
     EntryResult, MAX_MESSAGE_BYTES, Outgoing, Queue, QueueAddress, QueueError, QueueInfo, Receipt, ReceiveRequest,
     RedrivePolicy, Reply,
 };
-use crate::api::Reason;
+use crate::report::Reason;
 
 pub struct SqsQueue {
     client: aws_sdk_sqs::Client,

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::formula::{self, Terms};
 use super::peak::Peak;
 use super::{CALLS_PER_POLLER, Share};
-use crate::api::report::{Demand, LimitedBy};
+use crate::report::{Demand, LimitedBy};
 
 /// A backlog counts as the rate that would drain it in this time.
 pub const BACKLOG_SECONDS: f64 = 60.0;

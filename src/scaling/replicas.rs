@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::Shares;
 use super::formula;
 use super::peak::Peak;
-use crate::api::report::Demand;
+use crate::report::Demand;
 
 /// Longer than for pollers: a pod takes time to start, and a job that runs each minute should keep its pods.
 const SCALE_IN_AFTER: Duration = Duration::from_secs(90);

@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::balancer::Balancer;
-use crate::api::{Problem, Reason};
+use crate::report::{Problem, Reason};
 
 /// A quiet watch cannot be told from a dead one, so it starts afresh this often.
 const LIST_EVERY: Duration = Duration::from_secs(15);

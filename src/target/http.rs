@@ -23,10 +23,11 @@ use super::body::{ReplyMemory, SMALL_REPLY_BYTES, read_explanation};
 use super::reply::{failing, is_unsuccessful, judge_body, judge_unsuccessful, unreachable};
 use super::tls::Trust;
 use super::{Endpoints, Outcome, Record, Target, event, headers};
-use crate::api::reason::with_causes;
-use crate::api::settings::{HeaderText, TargetSettings};
 use crate::api::spec::Format;
-use crate::api::{Problem, Reason, Settings};
+use crate::report::with_causes;
+use crate::report::{Problem, Reason};
+use crate::settings::Settings;
+use crate::settings::{HeaderText, TargetSettings};
 
 /// Under the shortest keep-alive of common servers (gunicorn's 2 s): a call that meets a closing
 /// connection cannot be told from a crash, and would cost its messages a try.

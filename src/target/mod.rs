@@ -17,7 +17,7 @@ use uuid::Uuid;
 pub use self::body::ReplyMemory;
 pub use self::endpoints::Endpoints;
 pub use self::http::{HttpTarget, Route};
-use crate::api::{Problem, Reason};
+use crate::report::{Problem, Reason};
 pub use event::{EVENT_OVERHEAD, MAX_EVENT_BYTES, Record, Source, event};
 
 /// What came of one call.

@@ -4,7 +4,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 
-use crate::api::{Problem, Reason};
+use crate::report::{Problem, Reason};
 
 #[derive(Clone, PartialEq)]
 pub enum Trust {

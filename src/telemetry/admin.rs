@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Metrics;
-use crate::api::report::{Report, Reports};
+use crate::report::{Report, Reports};
 
 #[derive(Clone)]
 struct Admin {

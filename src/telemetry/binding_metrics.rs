@@ -3,10 +3,10 @@
 use prometheus::{Gauge, Histogram, IntCounter, IntCounterVec};
 
 use super::metrics::{Metrics, Reading};
-use crate::api::Reason;
-use crate::api::manifest::Binding;
-use crate::api::report::LimitedBy;
 use crate::queue::Operation;
+use crate::report::LimitedBy;
+use crate::report::Reason;
+use crate::settings::manifest::Binding;
 
 /// Why a message that was sent to the function is not done. The first is for those that its reply lists.
 const FAILURES: [&str; 6] =

@@ -10,8 +10,8 @@ use axum::response::Response;
 use axum::routing::post;
 use bytes::Bytes;
 use serde_json::json;
-use sqs_bridge::api::report::LimitedBy;
 use sqs_bridge::queue::Outgoing;
+use sqs_bridge::report::LimitedBy;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -147,5 +147,5 @@ async fn plan_gives_lambdas_figures_and_a_valid_block() {
     assert!(text.contains("= 100\n") && text.contains("600 pollers"), "{text}");
     let block = &text[text.find("scaling:").unwrap()..];
     let spec = format!("queue: {{url: 'http://sqs/1/q'}}\ntarget: {{url: 'http://f/'}}\n{block}");
-    assert!(sqs_bridge::api::Settings::check(&serde_saphyr::from_str(&spec).unwrap()).is_ok());
+    assert!(sqs_bridge::settings::Settings::check(&serde_saphyr::from_str(&spec).unwrap()).is_ok());
 }

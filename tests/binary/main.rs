@@ -8,6 +8,7 @@ mod dlq;
 mod filters;
 mod formats;
 mod harness;
+mod layers;
 mod manifests;
 mod migration;
 mod monitoring;

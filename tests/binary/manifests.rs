@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use sqs_bridge::api::manifest;
+use sqs_bridge::settings::manifest;
 
 use crate::harness::{binding, output};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use sqs_bridge::api::documents;
+use sqs_bridge::documents;
 
 use crate::harness::{binding, output};
 

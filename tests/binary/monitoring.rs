@@ -3,8 +3,8 @@
 use axum::routing::post;
 use axum::{Json, Router};
 use serde_json::{Value, json};
-use sqs_bridge::api::manifest;
 use sqs_bridge::queue::Outgoing;
+use sqs_bridge::settings::manifest;
 use sqs_bridge::telemetry::{BindingMetrics, ControllerMetrics, HostMetrics, Metrics};
 
 use crate::harness::{Bridge, Sqs, eventually, serve};
@@ -28,7 +28,7 @@ fn the_manual_lists_exactly_the_declared_metrics() {
 fn the_manual_explains_every_reason() {
     let page = std::fs::read_to_string("docs/troubleshooting.md").unwrap();
     // The parser's complaint lists the whole set.
-    let complaint = serde_json::from_value::<sqs_bridge::api::Reason>(json!("Polling?")).unwrap_err().to_string();
+    let complaint = serde_json::from_value::<sqs_bridge::report::Reason>(json!("Polling?")).unwrap_err().to_string();
     let reasons: Vec<_> = complaint.split_once("one of ").unwrap().1.split(", ").collect();
     assert!(reasons.len() > 20);
     assert_eq!(reasons.into_iter().filter(|reason| !page.contains(reason)).collect::<Vec<_>>(), [""; 0]);

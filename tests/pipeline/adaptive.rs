@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::json;
-use sqs_bridge::api::report::LimitedBy;
+use sqs_bridge::report::LimitedBy;
 use tokio::time::sleep;
 
 use crate::function::{Workers, done};

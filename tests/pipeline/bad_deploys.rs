@@ -1,8 +1,8 @@
 //! A broken function is told from a run of bad messages, and neither harms a good message.
 
 use serde_json::{Value, json};
-use sqs_bridge::api::Reason;
 use sqs_bridge::queue::Operation;
+use sqs_bridge::report::Reason;
 use tokio::time::{Instant, sleep};
 
 use crate::function::{Call, done, error, status};

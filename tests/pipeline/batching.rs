@@ -1,7 +1,7 @@
 //! How messages are gathered into calls, and how many are held.
 
 use serde_json::json;
-use sqs_bridge::api::failure::Failure;
+use sqs_bridge::queue::failure::Failure;
 use sqs_bridge::target::MAX_EVENT_BYTES;
 use sqs_bridge::telemetry::DeleteReason;
 use tokio::time::{Instant, sleep};

@@ -1,9 +1,9 @@
 //! Retry delays, and the way to the dead-letter queue.
 
 use serde_json::{Value, json};
-use sqs_bridge::api::Reason;
-use sqs_bridge::api::failure::{self, Failure};
+use sqs_bridge::queue::failure::{self, Failure};
 use sqs_bridge::queue::{Attribute, MAX_MESSAGE_BYTES, Operation, Outgoing};
+use sqs_bridge::report::Reason;
 use sqs_bridge::target::ItemFailure;
 use sqs_bridge::telemetry::DeleteReason;
 use tokio::time::sleep;

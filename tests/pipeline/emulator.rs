@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use sqs_bridge::api::Reason;
 use sqs_bridge::emulator::Behaviour;
 use sqs_bridge::queue::{Message, Queue, ReceiveRequest};
+use sqs_bridge::report::Reason;
 use tokio::time::{Instant, sleep};
 
 use crate::world::{FIFO, STANDARD, World, millis, seconds};

@@ -1,9 +1,9 @@
 //! Order within a group, and freedom between groups.
 
 use serde_json::json;
-use sqs_bridge::api::Reason;
 use sqs_bridge::queue::Operation;
 use sqs_bridge::queue::Outgoing;
+use sqs_bridge::report::Reason;
 use tokio::time::sleep;
 
 use crate::function::error;

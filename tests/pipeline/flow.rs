@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::json;
-use sqs_bridge::api::Reason;
-use sqs_bridge::api::report::LimitedBy;
 use sqs_bridge::emulator::Behaviour;
 use sqs_bridge::queue::Operation;
+use sqs_bridge::report::LimitedBy;
+use sqs_bridge::report::Reason;
 use tokio::time::{Instant, sleep};
 
 use crate::function::{Call, TokenBucket, Workers, busy, done, refusal};

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use bytes::Buf;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
-use sqs_bridge::api::{Problem, Reason};
 use sqs_bridge::queue::Receipt;
+use sqs_bridge::report::{Problem, Reason};
 use sqs_bridge::target::{ItemFailure, Outcome, Record, Refusal, Target, event};
 use tokio::time::{Instant, sleep};
 

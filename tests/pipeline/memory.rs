@@ -1,8 +1,8 @@
 //! Memory is bounded by what really arrives, and for all the bindings of a process together.
 
 use serde_json::json;
-use sqs_bridge::api::report::LimitedBy;
 use sqs_bridge::poller::MemoryBudget;
+use sqs_bridge::report::LimitedBy;
 use tokio::time::sleep;
 
 use crate::function::busy;

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use sqs_bridge::api::Reason;
 use sqs_bridge::emulator::MemoryQueue;
 use sqs_bridge::queue::{
     EntryResult, MAX_BATCH, MAX_MESSAGE_BYTES, Operation, Outgoing, Queue, QueueAddress, QueueError, QueueInfo,
     Receipt, ReceiveRequest, Reply,
 };
+use sqs_bridge::report::Reason;
 use tokio::time::{Instant, sleep};
 
 const ERROR_TAKES: Duration = Duration::from_millis(10);

@@ -1,7 +1,7 @@
 //! A function that refuses or fails must not cost its messages their tries.
 
 use serde_json::json;
-use sqs_bridge::api::Reason;
+use sqs_bridge::report::Reason;
 use tokio::time::sleep;
 
 use crate::function::{busy, done, error, refusal};

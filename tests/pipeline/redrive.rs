@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use serde_json::json;
-use sqs_bridge::api::Reason;
 use sqs_bridge::dlq::{Decision, Letter, Stay, Sweep, Tally};
 use sqs_bridge::queue::{Operation, Queue, QueueAddress};
+use sqs_bridge::report::Reason;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use sqs_bridge::api::Reason;
-use sqs_bridge::api::report::LimitedBy;
 use sqs_bridge::queue::Operation;
+use sqs_bridge::report::LimitedBy;
+use sqs_bridge::report::Reason;
 use sqs_bridge::scaling::Replicas;
 use tokio::time::{Instant, sleep};
 

@@ -1,8 +1,8 @@
 //! SQS fails, and the poller backs off, says why, and recovers by itself.
 
 use serde_json::json;
-use sqs_bridge::api::Reason;
 use sqs_bridge::queue::Operation;
+use sqs_bridge::report::Reason;
 use sqs_bridge::telemetry::DeleteReason;
 use tokio::time::{Instant, sleep};
 

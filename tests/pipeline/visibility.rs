@@ -1,8 +1,8 @@
 //! A held message stays hidden, and a failed one comes back on time.
 
 use serde_json::json;
-use sqs_bridge::api::Reason;
 use sqs_bridge::queue::{EntryResult, Operation};
+use sqs_bridge::report::Reason;
 use tokio::time::{Instant, sleep};
 
 use crate::function::{busy, done, error};

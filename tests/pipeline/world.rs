@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use sqs_bridge::api::assignment::DEFAULT_MEMORY_LIMIT;
-use sqs_bridge::api::manifest::Binding;
-use sqs_bridge::api::report::Report;
-use sqs_bridge::api::{Reason, Settings};
+use sqs_bridge::assignment::DEFAULT_MEMORY_LIMIT;
 use sqs_bridge::emulator::{Behaviour, Broker, MemoryQueue};
 use sqs_bridge::poller::{MemoryBudget, Poller};
 use sqs_bridge::queue::Outgoing;
+use sqs_bridge::report::Reason;
+use sqs_bridge::report::Report;
+use sqs_bridge::settings::Settings;
+use sqs_bridge::settings::manifest::Binding;
 use sqs_bridge::target::Target;
 use sqs_bridge::telemetry::{BindingMetrics, Metrics};
 use tokio::sync::watch;

@@ -7,10 +7,12 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::{Api, Client};
 use tokio::time::timeout;
 
+use crate::api::QueueBinding;
 use crate::api::spec::{Auth, QueueRef};
-use crate::api::{QueueBinding, Reason, Settings, manifest};
 use crate::dlq::persist;
 use crate::queue::{Identity, Operation, Queue, QueueAddress, QueueInfo, SqsQueue};
+use crate::report::Reason;
+use crate::settings::{Settings, manifest};
 
 const API_DEADLINE: Duration = Duration::from_secs(15);
 

@@ -8,9 +8,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::time::Instant;
 
-use crate::api::{Problem, Reason};
-use crate::poller::backoff::{Backoff, Curve};
+use crate::backoff::{Backoff, Curve};
 use crate::poller::problem::CurrentProblem;
+use crate::report::{Problem, Reason};
 
 /// Refusals come back sooner than answers. So a run of them counts only when it is longer
 /// than the calls that are open, by this many.

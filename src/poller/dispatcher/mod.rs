@@ -34,8 +34,9 @@ use self::timing::Linger;
 use self::traffic::Traffic;
 use super::in_flight::{GroupId, InFlight, Key, State};
 use super::protocol::{Action, CallId, Demand};
-use crate::api::{Problem, Reason, Settings};
+use crate::report::{Problem, Reason};
 use crate::scaling::Share;
+use crate::settings::Settings;
 use crate::target::{Outcome, Refusal};
 use crate::telemetry::BindingMetrics;
 

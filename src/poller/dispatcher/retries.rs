@@ -12,7 +12,7 @@ use fastrand::Rng;
 use tokio::time::Instant;
 
 use super::batcher::Batch;
-use crate::poller::backoff::Curve;
+use crate::backoff::Curve;
 use crate::poller::in_flight::Key;
 use crate::poller::meter::Proportion;
 use crate::poller::protocol::CallId;

@@ -5,9 +5,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Dispatcher, FailureRun};
-use crate::api::Problem;
-use crate::api::report::LimitedBy;
 use crate::poller::protocol::CallId;
+use crate::report::LimitedBy;
+use crate::report::Problem;
 use crate::scaling::{BACKLOG_SECONDS, Terms};
 
 impl Dispatcher {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::api::Problem;
 use crate::poller::problem::CurrentProblem;
+use crate::report::Problem;
 
 const EVERY: Duration = Duration::from_secs(5);
 

@@ -8,13 +8,13 @@ use tracing::info;
 use super::Parts;
 use super::moves::{self, queue};
 use super::route::Router;
-use crate::api::failure::{self, Failure};
 use crate::poller::dispatcher::{Ended, Placement};
 use crate::poller::failure::{Cause, Tries};
 use crate::poller::hold::{Failed, Release, Verdict};
 use crate::poller::in_flight::Key;
 use crate::poller::source::{DeadLetter, Return};
 use crate::queue::MAX_BATCH;
+use crate::queue::failure::{self, Failure};
 use crate::target::Record;
 use crate::telemetry::DeleteReason;
 

@@ -24,11 +24,11 @@ use super::in_flight::{InFlight, State};
 use super::memory::Usage;
 use super::protocol::{Action, Completion};
 use super::source::{Event, Source, Urgency};
-use crate::api::Settings;
-use crate::api::manifest::Binding;
-use crate::api::report::Report;
 use crate::queue::CALL_DEADLINE;
+use crate::report::Report;
 use crate::scaling::Share;
+use crate::settings::Settings;
+use crate::settings::manifest::Binding;
 use crate::target;
 use crate::telemetry::BindingMetrics;
 

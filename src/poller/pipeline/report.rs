@@ -5,10 +5,11 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::Parts;
-use crate::api::report::{LimitedBy, Report};
-use crate::api::{Problem, Reason, Settings};
 use crate::queue::MAX_BATCH;
+use crate::report::{LimitedBy, Report};
+use crate::report::{Problem, Reason};
 use crate::scaling::{Autoscaler, Measurements, Share};
+use crate::settings::Settings;
 use crate::telemetry::BindingMetrics;
 
 /// On FIFO, idle slots beside this many seconds of backlog mean that groups are too few.

@@ -7,13 +7,14 @@ use fastrand::Rng;
 use tokio::time::Instant;
 
 use super::{Parts, moves};
-use crate::api::{Problem, Settings};
 use crate::poller::dispatcher::{Ended, Placement};
 use crate::poller::failure::{Cause, Tries};
 use crate::poller::hold::DOUBT_TIME;
 use crate::poller::in_flight::{Entry, GroupId, Key, State};
 use crate::poller::source::Delivery;
 use crate::queue::{Message, sns};
+use crate::report::Problem;
+use crate::settings::Settings;
 use crate::target::{self, ItemFailure, Outcome, Record};
 use crate::telemetry::logs::LogRateLimiter;
 use crate::telemetry::{BindingMetrics, DeleteReason};

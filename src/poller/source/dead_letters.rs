@@ -10,13 +10,13 @@ use tokio::time::Instant;
 
 use super::heartbeats::Return;
 use super::refresh::DeadLetterQueue;
-use crate::api::failure::Failure;
-use crate::api::settings::Failures;
-use crate::api::{Problem, Reason};
 use crate::poller::in_flight::{InFlight, Key};
 use crate::poller::problem::RecentProblem;
 use crate::poller::protocol::BatchResult;
+use crate::queue::failure::Failure;
 use crate::queue::{EntryResult, Operation, Outgoing, QueueError, QueueInfo};
+use crate::report::{Problem, Reason};
+use crate::settings::Failures;
 
 const MAX_OPEN_CALLS: usize = 16;
 

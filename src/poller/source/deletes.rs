@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 
 use super::gate::Gate;
-use crate::poller::backoff;
+use crate::backoff;
 use crate::poller::in_flight::Key;
 use crate::queue::{MAX_BATCH, Operation, QueueError};
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::time::Instant;
 
-use crate::api::{Problem, Reason};
-use crate::poller::backoff::{self, Backoff};
+use crate::backoff::{self, Backoff};
 use crate::poller::problem::CurrentProblem;
 use crate::queue::{FIFO_CALLS_PER_SECOND, Operation, QueueError};
+use crate::report::{Problem, Reason};
 
 /// Calls are spaced 3% wider than the quota asks, as some take longer to arrive than others.
 const QUOTA_GAP: Duration = Duration::from_micros(1_030_000 / FIFO_CALLS_PER_SECOND as u64);

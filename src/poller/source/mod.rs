@@ -29,8 +29,9 @@ use super::in_flight::{InFlight, Key, State};
 use super::memory::Usage;
 use super::problem::RecentProblem;
 use super::protocol::{BatchResult, Demand, Received, SqsAction, SqsCompletion};
-use crate::api::{Reason, Settings};
 use crate::queue::{EntryResult, Message, Operation, QueueError, QueueInfo, Receipt, ReceiveRequest};
+use crate::report::Reason;
+use crate::settings::Settings;
 use crate::telemetry::{BindingMetrics, DeleteReason};
 
 /// Extensions get longer with the number of failed messages that are held, so that they take about ten calls a second.

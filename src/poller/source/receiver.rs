@@ -16,11 +16,11 @@ use fastrand::Rng;
 use tokio::time::Instant;
 
 use super::gate::Gate;
-use crate::api::Reason;
 use crate::poller::memory::Usage;
 use crate::poller::meter::Mean;
 use crate::poller::protocol::Demand;
 use crate::queue::{MAX_BATCH, MAX_WAIT, Message, Operation, QueueError, ReceiveRequest, memory_for_reply};
+use crate::report::Reason;
 
 const MAX_OPEN_CALLS: usize = 1024;
 

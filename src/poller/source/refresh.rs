@@ -9,11 +9,12 @@ use tokio::time::Instant;
 
 use super::dead_letters;
 use super::gate::Gate;
-use crate::api::{Problem, Reason, Settings};
 use crate::poller::problem::CurrentProblem;
 use crate::poller::protocol::SqsAction;
 use crate::poller::retry;
 use crate::queue::{CALL_DEADLINE, MAX_HIDDEN, Operation, QueueAddress, QueueError, QueueInfo};
+use crate::report::{Problem, Reason};
+use crate::settings::Settings;
 
 /// Each reading is billed, and SQS's counts can lag by this much anyway.
 const DESCRIBE_EVERY: Duration = Duration::from_mins(1);

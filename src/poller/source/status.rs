@@ -3,9 +3,9 @@
 use tokio::time::Instant;
 
 use super::Source;
-use crate::api::{Problem, Reason};
 use crate::poller::in_flight::InFlight;
 use crate::queue::MAX_IN_FLIGHT;
+use crate::report::{Problem, Reason};
 
 /// Both the limit and SQS's count are approximate.
 const NEAR_IN_FLIGHT_LIMIT: u64 = MAX_IN_FLIGHT as u64 * 95 / 100;

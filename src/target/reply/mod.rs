@@ -14,7 +14,7 @@ use http::{HeaderMap, StatusCode};
 use serde_json::value::RawValue;
 
 use super::{Outcome, Refusal};
-use crate::api::{Problem, Reason};
+use crate::report::{Problem, Reason};
 
 /// The header with which `sqs-bridge host` says that its handler returned, and did not raise.
 pub const HANDLER_RETURNED: (&str, &str) = ("x-sqs-bridge-handler", "returned");

@@ -9,8 +9,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use sqs_bridge::api::report::Report;
 use sqs_bridge::queue::MAX_BATCH;
+use sqs_bridge::report::Report;
 use sqs_bridge::telemetry::logs;
 use tokio::time::{Instant, sleep, sleep_until};
 

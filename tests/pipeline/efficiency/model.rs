@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
-use sqs_bridge::api::{Problem, Reason};
+use sqs_bridge::report::{Problem, Reason};
 use sqs_bridge::target::{Outcome, Record, Target};
 use tokio::time::{Instant, sleep_until};
 

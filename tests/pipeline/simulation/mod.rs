@@ -11,10 +11,10 @@ use std::sync::Arc;
 use fastrand::Rng;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use sqs_bridge::api::Reason;
-use sqs_bridge::api::failure::Failure;
 use sqs_bridge::emulator::Behaviour;
+use sqs_bridge::queue::failure::Failure;
 use sqs_bridge::queue::{MAX_BATCH, Operation};
+use sqs_bridge::report::Reason;
 use sqs_bridge::target::MAX_EVENT_BYTES;
 use tokio::time::sleep;
 

@@ -34,10 +34,10 @@ use tokio::time::Instant;
 
 use self::concurrency::{ConcurrencyLimit, Stated};
 use self::pacer::Pacer;
-use crate::api::Settings;
-use crate::api::report::LimitedBy;
-use crate::api::settings::Limits;
+use crate::report::LimitedBy;
 use crate::scaling::{CALLS_PER_POLLER, RateLimit, Share};
+use crate::settings::Limits;
+use crate::settings::Settings;
 
 /// A bound is met and left many times a second, so it counts for this long after it was last met.
 const PRESSURE_LASTS: Duration = Duration::from_millis(1200);

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::queue::{Attribute, MAX_ATTRIBUTES, Message, Outgoing};
+use super::{Attribute, MAX_ATTRIBUTES, Message, Outgoing};
 
 pub const ATTRIBUTE: &str = "sqs-bridge.failure";
 pub const VERSION: u32 = 1;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::QueueBindingSpec;
+use crate::api::QueueBindingSpec;
 
 pub const VARIABLE: &str = "SQS_BRIDGE_ASSIGNMENT";
 pub const MEMORY_LIMIT_VARIABLE: &str = "SQS_BRIDGE_MEMORY_LIMIT";

@@ -5,9 +5,9 @@ use std::time::Duration;
 use http::{HeaderName, HeaderValue, Uri};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::field::{Invalid, duration, http_url, number, object_name};
-use crate::api::mounts::{Kind, MountedKey};
+use crate::api::field::{Invalid, duration, http_url, number, object_name};
 use crate::api::spec::{self, Format, QueueBindingSpec, Routing, Scheme, ServiceRef};
+use crate::mounts::{Kind, MountedKey};
 
 const FRAMING_HEADERS: [&str; 7] =
     ["connection", "content-length", "expect", "te", "trailer", "transfer-encoding", "upgrade"];

@@ -7,9 +7,11 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::Resource;
 use serde_json::Value;
 
-use super::names::MAX_LABEL_VALUE;
-use super::settings::object_name;
-use super::{QueueBinding, Settings, documents};
+use super::Settings;
+use crate::api::QueueBinding;
+use crate::api::field::object_name;
+use crate::api::names::MAX_LABEL_VALUE;
+use crate::documents;
 
 /// A valid binding from a manifest.
 #[derive(Clone, Debug)]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::field::{Invalid, duration, number};
+use crate::api::field::{Invalid, duration, number};
 use crate::api::spec::{Backoff, Jitter, QueueBindingSpec, QueueRef, Retry};
 use crate::queue::{MAX_HIDDEN, QueueAddress};
 

@@ -8,24 +8,24 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info, info_span};
 
-use crate::api::manifest::Binding;
-use crate::api::report::Report;
-use crate::api::{Problem, Reason};
 use crate::poller::{MemoryBudget, Poller};
 use crate::queue::{Identity, SqsQueue};
+use crate::report::Report;
+use crate::report::{Problem, Reason};
 use crate::scaling::Share;
+use crate::settings::manifest::Binding;
 use crate::target::{HttpTarget, ReplyMemory, Route};
 use crate::telemetry::admin::{self, Server};
 use crate::telemetry::{BindingMetrics, Metrics};
 
-pub struct Fleet {
+pub struct Supervisor {
     metrics: Metrics,
     memory: MemoryBudget,
     reply_memory: ReplyMemory,
     pollers: Vec<Poller<SqsQueue, HttpTarget>>,
 }
 
-impl Fleet {
+impl Supervisor {
     /// All pollers together stay within `memory_limit` bytes.
     pub fn new(memory_limit: usize) -> anyhow::Result<Self> {
         #[cfg(unix)]

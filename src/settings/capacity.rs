@@ -1,8 +1,8 @@
 //! Validation of `spec.scaling`, `spec.limits` and the number of pods.
 
-use super::field::{Invalid, number};
-use crate::api::assignment::memory_limit;
+use crate::api::field::{Invalid, number};
 use crate::api::spec::{QueueBindingSpec, Scaling};
+use crate::assignment::memory_limit;
 use crate::scaling::{Share, Shares};
 
 #[derive(Clone, Copy, Debug)]

@@ -2,19 +2,18 @@
 
 mod capacity;
 mod failures;
-mod field;
+pub mod manifest;
 mod target;
 
 use std::time::Duration;
 
 pub use self::capacity::{Capacity, Limits};
 pub use self::failures::{Failures, RetryPolicy};
-pub use self::field::{Invalid, http_url, object_name};
-use self::field::{duration, number};
 pub use self::target::{Destination, HeaderText, TargetSettings};
-use super::mounts::MountedKey;
-use super::spec::{self, Format, QueueBindingSpec};
+use crate::api::field::{Invalid, duration, number, object_name};
+use crate::api::spec::{self, Format, QueueBindingSpec};
 use crate::filter::{Filter, Filters};
+use crate::mounts::MountedKey;
 use crate::queue::{self, QueueAddress};
 
 #[derive(Clone, Debug)]

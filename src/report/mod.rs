@@ -1,9 +1,11 @@
 //! What a poller process serves at `/status`, and the controller reads.
 
+mod reason;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Problem;
+pub use self::reason::{Problem, Reason, with_causes};
 
 /// The port of a poller pod's admin server.
 pub const ADMIN_PORT: u16 = 9090;
