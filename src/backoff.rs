@@ -46,6 +46,11 @@ impl Backoff {
         }
     }
 
+    /// Allows the next attempt now. If that fails too, the pauses go on growing.
+    pub fn end_pause(&mut self, now: Instant) {
+        self.pause = self.pause.map(|(began, _)| (began, now));
+    }
+
     pub fn reset(&mut self) {
         (self.steps, self.pause) = (0, None);
     }

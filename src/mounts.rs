@@ -3,8 +3,10 @@
 //! The controller mounts them as files, so that it never reads a Secret and keys can rotate.
 
 use std::fmt;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 
 /// The root of the mounts in a poller pod.
@@ -16,14 +18,14 @@ pub const CREDENTIAL_KEYS: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_
 /// Kubernetes's own limit on a Secret or ConfigMap.
 const MAX_BYTES: u64 = 1 << 20;
 
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub enum Kind {
     Secret,
     ConfigMap,
 }
 
 /// One key of a Secret or ConfigMap.
-#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub struct MountedKey {
     pub kind: Kind,
     pub name: String,
@@ -49,7 +51,10 @@ impl MountedKey {
         let mut bytes = Vec::new();
         let path = self.folder(root).join(&self.key);
         let read = async { tokio::fs::File::open(path).await?.take(MAX_BYTES).read_to_end(&mut bytes).await };
-        read.await.map_err(|cause| Unreadable { key: self.clone(), cause })?;
+        read.await.map_err(|cause| match cause.kind() {
+            ErrorKind::NotFound => Unreadable::Missing(self.clone()),
+            _ => Unreadable::Failed(self.clone(), cause),
+        })?;
         Ok(encoding_rs::UTF_8.decode(&bytes).0.trim().to_owned())
     }
 }
@@ -61,8 +66,9 @@ impl fmt::Display for MountedKey {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot read {key}: {cause}; create it in the binding's namespace, or correct the name")]
-pub struct Unreadable {
-    key: MountedKey,
-    cause: std::io::Error,
+pub enum Unreadable {
+    #[error("{0} does not exist; create it in the binding's namespace, or correct the name")]
+    Missing(MountedKey),
+    #[error("{0} cannot be read: {1}")]
+    Failed(MountedKey, std::io::Error),
 }

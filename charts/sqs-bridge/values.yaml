@@ -40,6 +40,17 @@ pollers:
   # Environment variables for every poller, such as HTTPS_PROXY or AWS_ENDPOINT_URL_STS.
   # Anyone who can read a poller's Deployment can read them.
   env: []
+  # For every poller pod, in the form of a binding's `pods`. A binding's labels and annotations are
+  # added to these, and its other fields replace them. With no resources, a pod requests 5m and 24Mi,
+  # or 64Mi for a pool, and is limited to 512Mi.
+  defaults:
+    resources: {}
+    labels: {}
+    annotations: {}
+    nodeSelector: {}
+    tolerations: []
+    affinity: {}
+    priorityClassName: ""
 
 monitoring:
   # A PodMonitor and a PrometheusRule. They need the Prometheus Operator's CRDs.
@@ -52,7 +63,7 @@ monitoring:
     enabled: true
     labels: {grafana_dashboard: "1"}
 
-# Lets only the controller and your scrapers reach the controller's and the pollers' pods.
+# Lets only the controller, your scrapers and other pollers of their namespace reach the pods' admin port.
 networkPolicy:
   enabled: false
   # Peers, as in a NetworkPolicy's `from`.

@@ -6,12 +6,15 @@ pub const MANAGER: &str = "sqs-bridge";
 
 /// On every child and poller pod. Its value is the child's name, as a binding's may be too long.
 pub const POLLER_LABEL: &str = "sqsbridge.io/poller";
-/// On every child and poller pod: the binding's whole name.
-pub const BINDING_ANNOTATION: &str = "sqsbridge.io/binding";
-/// On poller pods: a digest of their template, which tells current pods from outgoing ones.
+/// On the Deployment and its pods: a digest of their template, which tells current pods from outgoing ones.
 pub const REVISION_ANNOTATION: &str = "sqsbridge.io/revision";
-/// On the Deployment: the Service port last found, kept while the Service is missing.
-pub const PORT_ANNOTATION: &str = "sqsbridge.io/service-port";
+/// On the Deployment: the ServiceAccount and volumes that its template provides.
+pub const PROVIDED_ANNOTATION: &str = "sqsbridge.io/provided";
+/// On a poller pod. A change to it makes the kubelet refresh the pod's files at once.
+pub const REFRESH_ANNOTATION: &str = "sqsbridge.io/refresh";
+
+const POOL_SUFFIX: &str = "-sqs-pool";
+pub const LONGEST_POOL: usize = MAX_LABEL_VALUE - POOL_SUFFIX.len();
 
 const SUFFIX: &str = "-sqs-poller";
 pub const MAX_LABEL_VALUE: usize = 63;
@@ -26,6 +29,14 @@ pub fn child_name(binding: &str) -> String {
     let digest = digest(binding);
     let start: String = binding.chars().take(LONGEST_WHOLE_BINDING - digest.len() - 1).collect();
     format!("{}-{digest}{SUFFIX}", start.trim_end_matches(['.', '-']))
+}
+
+pub fn pool_child_name(pool: &str) -> String {
+    format!("{pool}{POOL_SUFFIX}")
+}
+
+pub fn is_pool(child_name: &str) -> bool {
+    child_name.ends_with(POOL_SUFFIX)
 }
 
 pub fn digest(text: &str) -> String {

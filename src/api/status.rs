@@ -12,7 +12,7 @@ use crate::report::LimitedBy;
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct QueueBindingStatus {
-    /// The generation of the spec that this status describes.
+    /// The latest generation of the spec that the pods run, or that is Stalled.
     pub observed_generation: Option<i64>,
     /// Ready: the queue answered and the target resolves. Reconciling: a change is being rolled out.
     /// Stalled: a person must act. Degraded: messages flow, but something is failing.

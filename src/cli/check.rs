@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
+use anyhow::bail;
+
 use super::print;
 use crate::report::Problem;
 use crate::settings::manifest::{self, Binding};
@@ -22,6 +24,13 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         if let Some(other) = readers[&binding.settings.queue.arn()].iter().find(|other| !std::ptr::eq(**other, binding))
         {
             eprintln!("warning: QueueBinding {}: {}", binding.name, Problem::shared_queue(&other.name));
+        }
+    }
+    let mut first_members = HashMap::new();
+    for binding in bindings.iter().filter(|binding| binding.settings.pool.is_some()) {
+        let first = first_members.entry((&binding.namespace, &binding.settings.pool)).or_insert(binding);
+        if let Some(field) = binding.settings.pod.difference(&first.settings.pod) {
+            bail!("QueueBinding {}, beside {}: {}", binding.name, first.name, Problem::pool_mismatch(field));
         }
     }
     print(&bindings.iter().map(|binding| format!("QueueBinding {} is valid\n", binding.name)).collect::<String>())

@@ -2,11 +2,12 @@
 
 use std::net::SocketAddr;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use tokio_util::sync::CancellationToken;
 
 use crate::controller::{self, Options, PollerDefaults};
 use crate::report::ADMIN_PORT;
+use crate::settings::check_resources;
 use crate::telemetry::admin::{self, Server};
 use crate::telemetry::{ControllerMetrics, Metrics};
 
@@ -30,6 +31,9 @@ pub struct Args {
     /// Environment variables for every poller, as a JSON list in the form that a container takes
     #[arg(long, default_value = "[]", value_name = "JSON")]
     poller_env: String,
+    /// Resources, scheduling, labels and annotations for every poller pod, as JSON in the form of a binding's `pods`
+    #[arg(long, default_value = "{}", value_name = "JSON")]
+    poller_defaults: String,
     /// The ClusterRole that lets the pollers of `routing: Pods` read EndpointSlices
     #[arg(long, default_value = "sqs-bridge-endpoints", value_name = "NAME")]
     endpoints_role: String,
@@ -42,7 +46,11 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
+    let pods =
+        serde_json::from_str(&args.poller_defaults).context("--poller-defaults must be like a binding's pods")?;
+    check_resources(&pods).map_err(|invalid| anyhow!("--poller-defaults: the memory limit {}", invalid.problem))?;
     let defaults = PollerDefaults {
+        pods,
         image: args.poller_image,
         image_pull_policy: args.poller_image_pull_policy,
         image_pull_secrets: args.poller_image_pull_secrets,

@@ -14,7 +14,7 @@ use crate::emulator::{ACCOUNT, Broker, REGION};
 use crate::queue::Identity;
 use crate::settings::Settings;
 use crate::settings::manifest::{self, Binding};
-use crate::supervisor::Supervisor;
+use crate::supervisor::{Job, Supervisor};
 use crate::telemetry::BindingMetrics;
 use crate::telemetry::admin::Server;
 
@@ -123,7 +123,10 @@ impl Sandbox {
         settings.auth = Default::default();
         let url = run::local_url(file, &binding, mounts.is_some())?;
         let (share, mounts) = (binding.settings.capacity.pollers, mounts.unwrap_or(file));
-        self.supervisor.add(binding, Some(url.into()), &Identity::Dummy, mounts, share).await
+        let (route, identity) = (Some(url.into()), Identity::Dummy);
+        self.supervisor
+            .assign(Job { binding, route, identity, mounts: mounts.into(), share, version: String::new() })
+            .await
     }
 
     pub async fn run(self, admin_address: Option<SocketAddr>, stop: &CancellationToken) -> anyhow::Result<()> {

@@ -7,7 +7,7 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 
 use super::print;
-use crate::api::spec::QueueRef;
+use crate::api::spec::{Auth, QueueRef};
 use crate::queue::Operation::{self, ChangeVisibility, Delete, Describe, Receive, Send};
 use crate::queue::QueueAddress;
 use crate::settings::manifest::{self, Binding};
@@ -17,8 +17,11 @@ pub struct Args {
     /// A manifest with QueueBindings, or - for standard input
     #[arg(short, long)]
     file: PathBuf,
-    /// Only this binding [default: one policy for all in the file]
+    /// Only this binding or pool [default: one policy for all in the file]
     name: Option<String>,
+    /// The policy for this pool's pod. A member that assumes a role has its own, which its name gives
+    #[arg(long, conflicts_with = "name")]
+    pool: Option<String>,
     /// Only bindings of this namespace
     #[arg(short, long)]
     namespace: Option<String>,
@@ -32,12 +35,22 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let mut bindings = manifest::read(&args.file)?;
-    bindings.retain(|binding| binding.is_chosen_by(args.namespace.as_deref(), args.name.as_deref()));
-    ensure!(
-        args.name.is_none() || bindings.len() < 2,
-        "several namespaces have a binding of that name; choose one with -n"
-    );
-    ensure!(!bindings.is_empty(), "{} holds no such binding; check its name", args.file.display());
+    let pool = choose(&mut bindings, &args)?;
+    let mut roles = BTreeSet::new();
+    if pool.is_some() {
+        bindings.retain(|binding| {
+            let Auth { secret_ref, assume_role, .. } = &binding.settings.auth;
+            roles.extend(assume_role.iter().filter(|_| secret_ref.is_none()).map(|role| role.arn.clone()));
+            let has_own_identity = secret_ref.is_some() || assume_role.is_some();
+            if has_own_identity {
+                eprintln!(
+                    "note: {0} has an identity of its own; `iam-policy -f FILE {0}` prints its policy",
+                    binding.name
+                );
+            }
+            !has_own_identity
+        });
+    }
 
     let named_queue = |binding: &Binding| Some(binding.settings.failures.dead_letter_queue.as_ref()?.arn());
     if args.dead_letter_queues.is_empty() && bindings.iter().any(|binding| named_queue(binding).is_none()) {
@@ -56,10 +69,32 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let statements = [
         statement("Consume", &sqs(&[Receive, Delete, ChangeVisibility, Describe]), &queues),
         statement("DeadLetter", &sqs(&[Send, Describe]), &dead_letters),
+        statement("AssumeRoles", &json!(["sts:AssumeRole", "sts:TagSession"]), &roles),
         statement("Encryption", &kms.collect(), &args.kms_keys.into_iter().collect()),
     ];
     let statements: Value = statements.into_iter().flatten().collect();
     print(&format!("{:#}\n", json!({"Version": "2012-10-17", "Statement": statements})))
+}
+
+/// Keeps the bindings that the arguments ask for. Gives the pool's name if they are a whole pool.
+fn choose(bindings: &mut Vec<Binding>, args: &Args) -> anyhow::Result<Option<String>> {
+    bindings.retain(|binding| binding.is_chosen_by(args.namespace.as_deref(), None));
+    let names_a_binding = bindings.iter().any(|binding| Some(&binding.name) == args.name.as_ref());
+    let pools: BTreeSet<_> = bindings.iter().map(|binding| binding.settings.pool.clone()).collect();
+    let only_pool = pools.first().filter(|_| pools.len() == 1).cloned().flatten();
+    let pool = args.pool.clone().or(args.name.clone()).or(only_pool).filter(|_| !names_a_binding);
+    bindings.retain(|binding| match &pool {
+        Some(_) => binding.settings.pool == pool,
+        None => binding.is_chosen_by(None, args.name.as_deref()),
+    });
+    ensure!(!bindings.is_empty(), "{} holds no such binding or pool; check its name", args.file.display());
+    let is_named = args.name.is_some() || args.pool.is_some();
+    let is_one_namespace = bindings.iter().all(|binding| binding.namespace == bindings[0].namespace);
+    ensure!(
+        !is_named || is_one_namespace,
+        "several namespaces have a binding or pool of that name; choose one with -n"
+    );
+    Ok(pool)
 }
 
 fn queue_arn(text: &str) -> Result<String, String> {

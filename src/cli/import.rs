@@ -8,7 +8,7 @@ use super::print;
 use super::terminal::printable;
 use crate::documents;
 use crate::import::{self, Functions, Verdict};
-use crate::settings::manifest;
+use crate::settings::{self, manifest};
 
 const LINE_WIDTH: usize = 500;
 
@@ -23,6 +23,13 @@ pub struct Args {
     /// The namespace to write into each binding
     #[arg(short, long)]
     namespace: Option<String>,
+    /// Put every binding in this pool, so that they share one pod
+    #[arg(long, value_parser = pool, value_name = "NAME")]
+    pool: Option<String>,
+}
+
+fn pool(name: &str) -> Result<String, String> {
+    settings::pool_name(name).map_err(|invalid| invalid.problem)
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
@@ -38,7 +45,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     for (subject, verdict) in convert().with_context(|| args.file.display().to_string())? {
         let mut say = |line: &str| report += &(printable(&format!("{subject}: {line}"), LINE_WIDTH) + "\n");
         match verdict {
-            Verdict::Imported { binding, notes } => {
+            Verdict::Imported { mut binding, notes } => {
+                if let Some(pool) = &args.pool {
+                    binding["spec"]["pods"]["pool"] = pool.as_str().into();
+                }
                 notes.iter().for_each(|note| say(note));
                 manifests += "---\n";
                 manifests.extend(notes.iter().map(|note| format!("# {}\n", printable(note, LINE_WIDTH))));

@@ -73,7 +73,7 @@ enum Command {
     Crd,
     /// Run the controller, as the Helm chart does
     Controller(controller::Args),
-    /// Run one binding's poller, as the controller's Deployments do
+    /// Run a pod's pollers, as the controller's Deployments do
     Poller(poller::Args),
     #[cfg(unix)]
     #[command(name = keeper::COMMAND, hide = true)]

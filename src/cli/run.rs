@@ -12,7 +12,7 @@ use crate::assignment::{DEFAULT_MEMORY_LIMIT, memory_limit};
 use crate::queue::Identity;
 use crate::settings::Destination;
 use crate::settings::manifest::{self, Binding};
-use crate::supervisor::Supervisor;
+use crate::supervisor::{Job, Supervisor};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,7 +43,16 @@ async fn deliver(args: &Args, bindings: Vec<Binding>, stop: &CancellationToken) 
         let url = local_url(&args.file, &binding, args.mounts.is_some())?;
         let identity = Identity::Binding { auth: binding.settings.auth.clone(), mounts: mounts.clone() };
         let share = binding.settings.capacity.pollers;
-        supervisor.add(binding, Some(url.into()), &identity, &mounts, share).await?;
+        supervisor
+            .assign(Job {
+                binding,
+                route: Some(url.into()),
+                identity,
+                mounts: mounts.clone(),
+                share,
+                version: String::new(),
+            })
+            .await?;
     }
     supervisor.run(Some(args.admin_addr), stop).await
 }

@@ -1,15 +1,22 @@
-//! Writes a binding's children, and never an object that the binding does not own.
+//! Makes a plan's writes, and never touches an object that the workload's bindings do not own.
+
+use std::collections::HashMap;
 
 use k8s_openapi::NamespaceResourceScope;
-use kube::api::{Patch, PatchParams};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 use tokio::time::timeout;
+use tracing::warn;
 
 use super::API_DEADLINE;
 use super::cache::{Cache, Object};
+use super::caches::Workload;
+use super::plan::{Kind, Refresh, Write};
 use super::reconcile::Context;
-use crate::api::names::{self, MANAGER};
+use crate::api::QueueBinding;
+use crate::api::names::{self, MANAGER, REFRESH_ANNOTATION};
 use crate::report::{Problem, Reason};
 
 #[derive(Debug, thiserror::Error)]
@@ -46,26 +53,61 @@ impl Applied {
 }
 
 impl Context {
-    pub async fn apply<K>(&self, cache: &Cache<K>, desired: &Value, last: &mut Option<Applied>) -> Result<(), Error>
+    /// Stops at the first write that fails.
+    pub async fn apply(
+        &self,
+        workload: &Workload,
+        writes: &[Write],
+        applied: &mut HashMap<Kind, Option<Applied>>,
+    ) -> Result<(), Error> {
+        for write in writes {
+            let (kind, desired) = match write {
+                Write::Apply(kind, desired) => (*kind, Some(desired)),
+                Write::Delete(kind) => (*kind, None),
+                Write::Refresh(pod, refresh) => {
+                    self.refresh(workload, pod, refresh).await;
+                    continue;
+                }
+            };
+            let (caches, last) = (&self.caches, applied.entry(kind).or_default());
+            match kind {
+                Kind::ConfigMap => self.write(&caches.config_maps, workload, desired, last).await?,
+                Kind::ServiceAccount => self.write(&caches.service_accounts, workload, desired, last).await?,
+                Kind::RoleBinding => self.write(&caches.role_bindings, workload, desired, last).await?,
+                Kind::Deployment => self.write(&caches.deployments, workload, desired, last).await?,
+                Kind::Budget => self.write(&caches.budgets, workload, desired, last).await?,
+            }
+        }
+        Ok(())
+    }
+
+    /// With nothing `desired`, the object is deleted.
+    async fn write<K>(
+        &self,
+        cache: &Cache<K>,
+        workload: &Workload,
+        desired: Option<&Value>,
+        last: &mut Option<Applied>,
+    ) -> Result<(), Error>
     where
         K: Object<Scope = NamespaceResourceScope>,
     {
-        let text = |pointer| desired.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-        let (name, namespace, owner) =
-            (text("/metadata/name"), text("/metadata/namespace"), text("/metadata/ownerReferences/0/uid"));
-        let api = Api::<K>::namespaced(self.client.clone(), namespace);
-        let existing = match cache.get(namespace, name) {
+        let Workload { namespace, name } = workload;
+        let (api, cached) = (Api::<K>::namespaced(self.client.clone(), namespace), cache.get(namespace, name));
+        let Some(desired) = desired else { return self.delete(&api, cached.as_deref()).await };
+        let existing = match cached {
             Some(cached) if *last == Some(Applied::new(desired, &*cached)) => return Ok(()),
             Some(cached) => Some(K::clone(&cached)),
             // The cache holds only objects with our label.
             None => timeout(API_DEADLINE, api.get_opt(name)).await??,
         };
-        let (mut patch, mut parameters) = (desired.clone(), PatchParams::apply(MANAGER));
+        let (mut patch, mut parameters, kind) = (desired.clone(), PatchParams::apply(MANAGER), K::kind(&()));
         if let Some(existing) = existing {
-            if !existing.owner_references().iter().any(|reference| reference.uid == owner) {
+            // A pool's owners change, and any binding of its namespace may join it.
+            let owner = desired["metadata"]["ownerReferences"][0]["uid"].as_str().filter(|_| !names::is_pool(name));
+            if !is_owned(&existing, owner) {
                 let message = format!(
-                    "{} {name} exists and is not this binding's; delete it, or rename the binding",
-                    K::kind(&())
+                    "{kind} {name} exists and is not this binding's; delete it, or rename the binding or its pool"
                 );
                 return Err(Error::Stalled(Problem::new(Reason::NameConflict, message)));
             }
@@ -73,13 +115,14 @@ impl Context {
             patch["metadata"]["uid"] = json!(existing.uid());
             parameters = parameters.force();
         }
-        self.metrics.writes.with_label_values(&[K::kind(&())]).inc();
+        self.metrics.writes.with_label_values(&[&*kind]).inc();
         match timeout(API_DEADLINE, api.patch(name, &parameters, &Patch::Apply(patch))).await? {
             Ok(written) => *last = Some(Applied::new(desired, &written)),
-            Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 422) => {
+            Err(kube::Error::Api(status))
+                if matches!(status.code, 400 | 403 | 422) || status.message.contains("webhook") =>
+            {
                 let message = format!(
-                    "{} {name} was refused; correct spec.pods, or the namespace's quota or policy. Cause: {}",
-                    K::kind(&()),
+                    "{kind} {name} was refused; correct spec.pods, or the cluster's quota, policy or webhook. Cause: {}",
                     status.message
                 );
                 return Err(Error::Stalled(Problem::new(Reason::ApplyRefused, message)));
@@ -88,4 +131,31 @@ impl Context {
         }
         Ok(())
     }
+
+    async fn delete<K: Object>(&self, api: &Api<K>, existing: Option<&K>) -> Result<(), Error> {
+        let Some(existing) = existing.filter(|existing| is_owned(*existing, None)) else { return Ok(()) };
+        let parameters =
+            DeleteParams::background().preconditions(Preconditions { uid: existing.uid(), resource_version: None });
+        self.metrics.writes.with_label_values(&[K::kind(&())]).inc();
+        match timeout(API_DEADLINE, api.delete(&existing.name_any(), &parameters)).await? {
+            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+            deleted => Ok(deleted.map(drop)?),
+        }
+    }
+
+    /// If this fails, the pod still gets its assignments, about a minute later.
+    async fn refresh(&self, workload: &Workload, pod: &str, refresh: &Refresh) {
+        let api = Api::<Pod>::namespaced(self.client.clone(), &workload.namespace);
+        let patch = Patch::Merge(json!({"metadata": {"annotations": {REFRESH_ANNOTATION: refresh.to_string()}}}));
+        self.metrics.writes.with_label_values(&[Pod::kind(&())]).inc();
+        if let Ok(Err(error)) = timeout(API_DEADLINE, api.patch_metadata(pod, &PatchParams::default(), &patch)).await {
+            warn!(namespace = workload.namespace, pod, %error, "cannot annotate the pod, so edits reach it late");
+        }
+    }
+}
+
+/// Whether a binding owns the object: the one with this uid, or with none any.
+fn is_owned(object: &impl ResourceExt, uid: Option<&str>) -> bool {
+    let mut owners = object.owner_references().iter().filter(|owner| owner.kind == QueueBinding::kind(&()));
+    owners.any(|owner| uid.is_none_or(|uid| owner.uid == uid))
 }

@@ -1,29 +1,54 @@
-//! The objects that bindings depend on, and which binding each change concerns.
+//! The objects that bindings depend on, and which workload each change concerns.
 
 use std::sync::Arc;
 
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::{Pod, PodSpec, Service, ServiceAccount};
+use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, PodSpec, Service, ServiceAccount};
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::rbac::v1::RoleBinding;
 use kube::core::DeserializeGuard;
-use kube::runtime::reflector::ObjectRef;
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource, ResourceExt};
 
 use super::cache::{Cache, Object};
 use crate::api::QueueBinding;
-use crate::api::names::{BINDING_ANNOTATION, POLLER_LABEL};
+use crate::api::names::{self, POLLER_LABEL};
+use crate::assignment::{self, Assignments};
 use crate::queue::QueueAddress;
 use crate::target::Endpoints;
 
 /// Guarded, so that one binding that does not parse cannot break the watch for all.
 pub type Watched = DeserializeGuard<QueueBinding>;
-pub type BindingRef = ObjectRef<Watched>;
-pub type Changes = BoxStream<'static, BindingRef>;
+pub type Changes = BoxStream<'static, Workload>;
+
+/// A Deployment of pollers, which need not exist. Its other children have the same name.
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Workload {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Workload {
+    /// The one that the binding's spec asks for.
+    pub fn of_binding(binding: &Watched) -> Self {
+        let pool = binding.0.as_ref().ok().and_then(|binding| binding.spec.pods.pool.as_deref());
+        let name = pool.map_or_else(|| names::child_name(&binding.name_any()), names::pool_child_name);
+        Self { namespace: binding.namespace().unwrap_or_default(), name }
+    }
+
+    pub fn of_child(child: &impl ResourceExt) -> Option<Self> {
+        Some(Self { namespace: child.namespace()?, name: child.labels().get(POLLER_LABEL)?.clone() })
+    }
+
+    /// Finds its bindings and its pods.
+    pub fn key(&self) -> String {
+        format!("workload {}/{}", self.namespace, self.name)
+    }
+}
 
 /// One namespace, or all of them.
 pub struct Scope {
@@ -41,7 +66,7 @@ impl Scope {
 
     fn watch_children<K: Object<Scope = NamespaceResourceScope>>(&self, changes: &mut Vec<Changes>) -> Cache<K> {
         let (cache, changed) = Cache::watch(self.api(), Config::default().labels(POLLER_LABEL));
-        changes.push(changed.flat_map(|child: Arc<K>| stream::iter(binding_of(&*child))).boxed());
+        changes.push(changed.flat_map(|child: Arc<K>| stream::iter(Workload::of_child(&*child))).boxed());
         cache
     }
 }
@@ -54,6 +79,8 @@ pub struct Caches {
     pub services: Cache<Service>,
     pub slices: Cache<EndpointSlice>,
     pub role_bindings: Cache<RoleBinding>,
+    pub config_maps: Cache<ConfigMap>,
+    pub budgets: Cache<PodDisruptionBudget>,
 }
 
 impl Caches {
@@ -69,12 +96,14 @@ impl Caches {
         );
         let changed_callers = service_keys.flat_map(move |key| stream::iter(callers.find(&key, usize::MAX)));
         let concerned = stream::select(changed_bindings, changed_callers);
-        let mut changes = vec![concerned.map(|binding| ObjectRef::from_obj(&*binding)).boxed()];
+        let mut changes = vec![concerned.map(|binding| Workload::of_binding(&binding)).boxed()];
         let caches = Self {
             deployments: scope.watch_children(&mut changes),
             service_accounts: scope.watch_children(&mut changes),
             pods: scope.watch_children(&mut changes),
             role_bindings: scope.watch_children(&mut changes),
+            config_maps: scope.watch_children(&mut changes),
+            budgets: scope.watch_children(&mut changes),
             bindings,
             services,
             slices,
@@ -89,12 +118,26 @@ impl Caches {
         self.pods.store.wait_until_ready().await?;
         self.slices.store.wait_until_ready().await?;
         self.role_bindings.store.wait_until_ready().await?;
+        self.config_maps.store.wait_until_ready().await?;
+        self.budgets.store.wait_until_ready().await?;
         Ok(self.services.store.wait_until_ready().await?)
+    }
+
+    /// Those that bindings ask for, and those that they may have left.
+    pub fn workloads(&self) -> Vec<Workload> {
+        let (bindings, deployments) = (self.bindings.store.state(), self.deployments.store.state());
+        let existing = deployments.iter().filter_map(|deployment| Workload::of_child(&**deployment));
+        bindings.iter().map(|binding| Workload::of_binding(binding)).chain(existing).collect()
     }
 }
 
-pub fn binding_of(child: &impl ResourceExt) -> Option<BindingRef> {
-    Some(ObjectRef::new(child.annotations().get(BINDING_ANNOTATION)?).within(&child.namespace()?))
+pub fn assignments(config_map: &ConfigMap) -> Option<Assignments> {
+    serde_json::from_str(config_map.data.as_ref()?.get(assignment::FILE)?).ok()
+}
+
+/// Finds the pods of all pools in a namespace.
+pub fn pools_key(namespace: &str) -> String {
+    format!("pools {namespace}")
 }
 
 /// The key for `name` in the namespace of `neighbour`.
@@ -107,17 +150,19 @@ impl Object for Watched {
         self.meta_mut().annotations = None;
     }
 
-    /// The Service that it calls, and the ARN of the queue that it reads.
+    /// The Service that it calls, the ARN of the queue that it reads, and its workload.
     fn keys(&self) -> Vec<String> {
-        let Ok(QueueBinding { spec, .. }) = &self.0 else { return Vec::new() };
+        let workload = Workload::of_binding(self).key();
+        let Ok(QueueBinding { spec, .. }) = &self.0 else { return vec![workload] };
         let queue = QueueAddress::parse(&spec.queue).ok().filter(|_| !spec.suspend).map(|queue| queue.arn());
-        spec.target.service.iter().map(|service| key(self, &service.name)).chain(queue).collect()
+        spec.target.service.iter().map(|service| key(self, &service.name)).chain(queue).chain([workload]).collect()
     }
 }
 
 impl Object for Deployment {
     fn trim(&mut self) {
-        self.spec = None;
+        self.spec =
+            self.spec.take().map(|spec| DeploymentSpec { replicas: spec.replicas, ..DeploymentSpec::default() });
     }
 }
 
@@ -131,9 +176,11 @@ impl Object for Pod {
         });
     }
 
-    /// Its Deployment.
+    /// Its workload, and for a pool's pod also [`pools_key`].
     fn keys(&self) -> Vec<String> {
-        Vec::from_iter(self.labels().get(POLLER_LABEL).map(|name| key(self, name)))
+        let Some(workload) = Workload::of_child(self) else { return Vec::new() };
+        let pools = names::is_pool(&workload.name).then(|| pools_key(&workload.namespace));
+        pools.into_iter().chain([workload.key()]).collect()
     }
 }
 
@@ -156,6 +203,15 @@ impl Object for EndpointSlice {
         Vec::from_iter(self.labels().get(Endpoints::SERVICE_LABEL).map(|name| key(self, name)))
     }
 }
+
+impl Object for ConfigMap {
+    /// The bindings that it assigns.
+    fn keys(&self) -> Vec<String> {
+        assignments(self).iter().flat_map(|stored| stored.bindings.keys()).map(|name| key(self, name)).collect()
+    }
+}
+
+impl Object for PodDisruptionBudget {}
 
 impl Object for ServiceAccount {}
 

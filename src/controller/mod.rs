@@ -1,24 +1,24 @@
-//! Turns each QueueBinding into a Deployment of pollers, and the pollers' reports into its status.
+//! Turns QueueBindings into Deployments of pollers, and the pollers' reports into their status.
 //!
 //! ```text
-//! lease ─▶ watches ──▶ caches ──▶ reconcile: observe ─▶ children, status (pure) ─▶ apply, publish
+//! lease ─▶ watches ──▶ caches ──▶ reconcile: observe ─▶ plan (pure) ─▶ apply, publish
 //!          pod_reader ──▶ ┘
 //! ```
 //!
+//! The unit of work is a *workload*: one Deployment, with the one binding or the pool that it runs.
 //! The controller holds no AWS credentials and reads no Secret, and a reconcile never calls a pod.
 
 mod apply;
 mod cache;
 mod caches;
-mod children;
 mod lease;
+mod observe;
+mod plan;
 mod pod_reader;
 mod publish;
 mod reconcile;
-mod service;
-mod status;
+mod work_queue;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, bail};
@@ -26,23 +26,21 @@ use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 use kube::Client;
 use kube::api::ListParams;
-use kube::runtime::reflector::ObjectRef;
-use kube::runtime::{Controller, controller, watcher};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use tracing::{debug, info};
+use tracing::info;
 
 use self::caches::{Caches, Changes, Scope, Watched};
 use self::lease::Candidate;
+pub use self::plan::PollerDefaults;
 use self::pod_reader::{PodReader, Readings};
 use self::reconcile::Context;
 use crate::telemetry::ControllerMetrics;
-pub use children::PollerDefaults;
 
 /// The deadline of every call to the API server, retries included.
 const API_DEADLINE: Duration = Duration::from_secs(15);
 
-const CONCURRENT_RECONCILES: u16 = 16;
+const CONCURRENT_RECONCILES: usize = 16;
 
 pub struct Options {
     pub defaults: PollerDefaults,
@@ -89,7 +87,7 @@ async fn lead(scopes: &[Scope], defaults: &PollerDefaults, metrics: &ControllerM
             metrics: metrics.clone(),
             memos: Default::default(),
         };
-        reconcile_scope(Arc::new(context), changes)
+        reconcile_scope(context, changes)
     });
     tokio::select! {
         ended = try_join_all(runs) => ended.map(drop),
@@ -97,27 +95,17 @@ async fn lead(scopes: &[Scope], defaults: &PollerDefaults, metrics: &ControllerM
     }
 }
 
-async fn reconcile_scope(context: Arc<Context>, mut changes: Changes) -> anyhow::Result<()> {
+async fn reconcile_scope(context: Context, mut changes: Changes) -> anyhow::Result<()> {
     // Every binding is reconciled at the start, so what changes until then needs no trigger.
     tokio::select! {
         ready = context.caches.ready() => ready?,
         () = changes.by_ref().for_each(async |_| ()) => bail!("the watches ended"),
     }
     let reports = PodReader::new(context.caches.pods.store.clone(), context.readings.clone()).start().await;
-    let bindings = context.caches.bindings.store.clone();
-    let present: Vec<_> = bindings.state().iter().map(|binding| ObjectRef::from_obj(&**binding)).collect();
-    info!(bindings = present.len(), "leading");
-
-    let reconciles = Controller::for_stream(stream::pending::<watcher::Result<Watched>>(), bindings)
-        .with_config(controller::Config::default().concurrency(CONCURRENT_RECONCILES))
-        .reconcile_on(stream::iter(present).chain(changes))
-        .reconcile_on(reports)
-        .run(reconcile::reconcile, reconcile::retry, context.clone())
-        .for_each(async |result| drop(result.inspect_err(|error| debug!(%error, "not reconciled"))));
-    tokio::select! {
-        () = reconciles => bail!("the watches ended"),
-        () = context.forget_deleted() => Ok(()),
-    }
+    info!(bindings = context.caches.bindings.store.len(), "leading");
+    let requests = stream::select(stream::iter(context.caches.workloads()).chain(changes), reports);
+    work_queue::run(requests, CONCURRENT_RECONCILES, async |workload| context.reconcile(workload).await).await;
+    bail!("the watches ended")
 }
 
 async fn require_crd(scope: &Scope) -> anyhow::Result<()> {

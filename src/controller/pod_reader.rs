@@ -5,35 +5,29 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
-use bytes::Bytes;
 use futures::{Stream, stream};
-use http_body_util::{BodyExt, Empty, Limited};
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioExecutor;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::runtime::reflector::Store;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 
-use super::caches::{BindingRef, binding_of};
-use crate::report::Reason;
-use crate::report::{ADMIN_PORT, Report, Reports};
+use super::caches::Workload;
+use super::plan::Refresh;
+use crate::report::{ADMIN_PORT, Reason, Report, Reports};
+use crate::telemetry::admin_client::AdminClient;
 
 const SCAN_EVERY: Duration = Duration::from_millis(250);
 const READ_EVERY: Duration = Duration::from_secs(3);
 const READ_DEADLINE: Duration = Duration::from_secs(2);
 const MAX_OPEN_READS: usize = 256;
-const MAX_REPLY_BYTES: usize = 16 << 10;
 
 /// A pod is unreadable only after this many failures in a row.
 const FAILURES_TO_REPORT: u32 = 3;
 
-/// A pod's last report, or why there is none.
-pub type Reading = Result<Report, String>;
+/// A pod's last reports, or why there are none.
+pub type Reading = Result<Arc<Reports>, String>;
 
 /// By pod uid.
 pub type Readings = Arc<Mutex<HashMap<String, Reading>>>;
@@ -41,12 +35,14 @@ pub type Readings = Arc<Mutex<HashMap<String, Reading>>>;
 struct Schedule {
     /// Absent while a read is open.
     next: Option<Instant>,
+    /// The digest of the assignments that it last reported.
+    assignments: Option<String>,
     failures: u32,
 }
 
 pub struct PodReader {
     pods: Store<Pod>,
-    client: Client<HttpConnector, Empty<Bytes>>,
+    client: AdminClient,
     readings: Readings,
     schedules: HashMap<String, Schedule>,
     reads: JoinSet<(Arc<Pod>, Reading)>,
@@ -55,13 +51,13 @@ pub struct PodReader {
 
 impl PodReader {
     pub fn new(pods: Store<Pod>, readings: Readings) -> Self {
-        let client = Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build_http();
+        let client = AdminClient::default();
         Self { pods, client, readings, schedules: HashMap::new(), reads: JoinSet::new(), next_scan: Instant::now() }
     }
 
     /// Reads the present pods once, so that a restart does not blank every status. The stream then
-    /// keeps reading, and names each binding whose reading has changed.
-    pub async fn start(mut self) -> impl Stream<Item = BindingRef> {
+    /// keeps reading, and names each workload whose reading has changed.
+    pub async fn start(mut self) -> impl Stream<Item = Workload> {
         let deadline = Instant::now() + READ_DEADLINE;
         self.scan(Instant::now());
         while !self.reads.is_empty() && Instant::now() < deadline {
@@ -69,14 +65,14 @@ impl PodReader {
         }
         stream::unfold(self, async |mut reader| {
             loop {
-                if let Some(binding) = reader.step().await {
-                    return Some((binding, reader));
+                if let Some(workload) = reader.step().await {
+                    return Some((workload, reader));
                 }
             }
         })
     }
 
-    async fn step(&mut self) -> Option<BindingRef> {
+    async fn step(&mut self) -> Option<Workload> {
         tokio::select! {
             Some(Ok((pod, reading))) = self.reads.join_next() => self.record(&pod, reading, Instant::now()),
             () = sleep_until(self.next_scan) => {
@@ -91,29 +87,42 @@ impl PodReader {
         let mut present = HashSet::new();
         for pod in self.pods.state() {
             let (Some(uid), Some(ip)) = (pod.uid(), running_ip(&pod)) else { continue };
-            let schedule = self.schedules.entry(uid.clone()).or_insert(Schedule { next: Some(now), failures: 0 });
+            let schedule = self.schedules.entry(uid.clone()).or_insert(Schedule {
+                next: Some(now),
+                assignments: None,
+                failures: 0,
+            });
             present.insert(uid);
-            if self.reads.len() < MAX_OPEN_READS && schedule.next.take_if(|next| *next <= now).is_some() {
+            // An edit that is on its way to the pod should show in status as soon as it is there.
+            let awaits_edit = Refresh::of(&pod)
+                .zip(schedule.assignments.as_ref())
+                .is_some_and(|(refresh, read)| refresh.is_on_its_way(read));
+            if self.reads.len() < MAX_OPEN_READS && schedule.next.take_if(|next| *next <= now || awaits_edit).is_some()
+            {
                 let client = self.client.clone();
-                self.reads.spawn(async move { (pod, read(&client, ip).await.map_err(|error| format!("{error:#}"))) });
+                self.reads.spawn(async move { (pod, read(&client, ip).await) });
             }
         }
         self.schedules.retain(|uid, _| present.contains(uid));
         self.readings.lock().retain(|uid, _| present.contains(uid));
     }
 
-    fn record(&mut self, pod: &Pod, reading: Reading, now: Instant) -> Option<BindingRef> {
+    fn record(&mut self, pod: &Pod, reading: Reading, now: Instant) -> Option<Workload> {
         let uid = pod.uid()?;
         let schedule = self.schedules.get_mut(&uid)?;
         schedule.failures = if reading.is_ok() { 0 } else { schedule.failures.saturating_add(1) };
         let is_doubtful = (1..FAILURES_TO_REPORT).contains(&schedule.failures);
-        let reason = reading.as_ref().ok().and_then(|report| report.not_ready.as_ref()).map(|problem| problem.reason);
-        schedule.next = Some(now + if reason == Some(Reason::Starting) { SCAN_EVERY } else { READ_EVERY });
+        let reports = reading.as_ref().ok();
+        let is_starting =
+            |report: &Report| report.not_ready.as_ref().is_some_and(|problem| problem.reason == Reason::Starting);
+        let is_any_starting = reports.is_some_and(|reports| reports.bindings.iter().any(is_starting));
+        schedule.next = Some(now + if is_any_starting { SCAN_EVERY } else { READ_EVERY });
+        schedule.assignments = reports.and_then(|reports| reports.assignments.clone());
         if is_doubtful {
             return None;
         }
         let previous = self.readings.lock().insert(uid, reading.clone());
-        binding_of(pod).filter(|_| previous != Some(reading))
+        Workload::of_child(pod).filter(|_| previous != Some(reading))
     }
 }
 
@@ -123,12 +132,7 @@ fn running_ip(pod: &Pod) -> Option<IpAddr> {
     status.pod_ip.as_ref().filter(|_| poller.started == Some(true))?.parse().ok()
 }
 
-async fn read(client: &Client<HttpConnector, Empty<Bytes>>, ip: IpAddr) -> anyhow::Result<Report> {
-    let fetch = async {
-        let response = client.get(format!("http://{}/status", SocketAddr::new(ip, ADMIN_PORT)).parse()?).await?;
-        let body =
-            Limited::new(response.into_body(), MAX_REPLY_BYTES).collect().await.map_err(anyhow::Error::from_boxed)?;
-        serde_json::from_slice::<Reports>(&body.to_bytes())?.bindings.pop().context("it reports no binding")
-    };
-    timeout(READ_DEADLINE, fetch).await?
+async fn read(client: &AdminClient, ip: IpAddr) -> Reading {
+    let reports = client.get(SocketAddr::new(ip, ADMIN_PORT), "/status", READ_DEADLINE).await;
+    reports.map(Arc::new).map_err(|error| format!("{error:#}"))
 }

@@ -7,22 +7,23 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Poller;
 use super::memory::{Account, Reservation};
 use super::pipeline::Pipeline;
 use super::protocol::{Action, Completion, Received, SqsAction, SqsCompletion};
+use super::{Poller, Setup};
 use crate::queue::{CALL_DEADLINE, Queue, QueueError, ReceiveRequest, within};
-use crate::report::{Problem, Reason};
+use crate::report::{Problem, Reason, Report};
 use crate::target::{Outcome, Target};
 
 const REPORT_EVERY: Duration = Duration::from_millis(250);
 
 /// Calls `inspect` after every step of the pipeline.
-pub async fn run<Q: Queue, T: Target>(poller: Poller<Q, T>, stop: CancellationToken, inspect: impl Fn(&Pipeline)) {
-    let Poller { queue, target, binding, share, memory, metrics, reports, seed } = poller;
-    let (memory, call_timeout) = (Arc::new(memory.open_account()), binding.settings.target.timeout);
-    let remote = Arc::new(Remote { queue, target, call_timeout, memory: memory.clone() });
-    let mut pipeline = Pipeline::new(binding, share, metrics, seed, (Instant::now(), SystemTime::now()));
+pub async fn run<Q: Queue, T: Target>(poller: &Poller<Q, T>, stop: CancellationToken, inspect: impl Fn(&Pipeline)) {
+    let (mut setups, mut taken, reports) = (poller.setup.clone(), poller.taken.clone(), &poller.reports);
+    let memory = Arc::new(poller.memory.open_account());
+    let mut remote = Arc::new(Remote { setup: setups.borrow_and_update().clone(), memory: memory.clone() });
+    let (binding, clocks) = (remote.setup.binding.clone(), (Instant::now(), SystemTime::now()));
+    let mut pipeline = Pipeline::new(binding, remote.setup.share, poller.metrics.clone(), poller.seed, clocks);
     let mut tasks = JoinSet::new();
     let mut next_report = Instant::now();
     let timer = sleep_until(next_report);
@@ -33,19 +34,28 @@ pub async fn run<Q: Queue, T: Target>(poller: Poller<Q, T>, stop: CancellationTo
         if stop.is_cancelled() {
             pipeline.drain(now);
         }
-        pipeline.observe(remote.target.endpoints(), memory.record(pipeline.memory_usage()));
         if now >= next_report {
-            reports.send_replace(pipeline.report(now));
+            if setups.has_changed().unwrap_or_default() && !pipeline.is_draining() {
+                remote = Arc::new(Remote { setup: setups.borrow_and_update().clone(), memory: memory.clone() });
+                pipeline.reconfigure(remote.setup.binding.settings.clone(), remote.setup.share, now);
+                inspect(&pipeline);
+            }
+            remote.setup.target.set_taken(&taken.borrow());
+            pipeline.set_taken(taken.borrow_and_update().clone());
+        }
+        pipeline.observe(remote.setup.target.endpoints(), memory.record(pipeline.memory_usage()));
+        if now >= next_report {
+            reports.send_replace(remote.report(&mut pipeline, now));
             next_report = now + REPORT_EVERY;
         }
         while let Some(action) = pipeline.next_action(now) {
             inspect(&pipeline);
             let remote = remote.clone();
-            tasks.spawn(async move { (now, remote.perform(action).await) });
+            tasks.spawn(async move { (now, remote.perform(action).await, remote) });
         }
         memory.record(pipeline.memory_usage());
         if pipeline.is_finished(now) {
-            reports.send_replace(pipeline.report(now));
+            reports.send_replace(remote.report(&mut pipeline, now));
             return;
         }
         timer.as_mut().reset(pipeline.next_wakeup(now).map_or(next_report, |wakeup| wakeup.min(next_report)));
@@ -58,9 +68,12 @@ pub async fn run<Q: Queue, T: Target>(poller: Poller<Q, T>, stop: CancellationTo
         };
         while let Some(result) = finished {
             // A task's panic leaves its messages in an unknown state. Dying gives them back to SQS.
-            let (started, (completion, reservation)) =
+            let (started, (completion, reservation), performer) =
                 result.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
-            pipeline.complete(completion, started, Instant::now());
+            // What a target from before an edit has read says nothing of its successor.
+            if Arc::ptr_eq(&performer, &remote) || !matches!(completion, Completion::TargetRefreshed(_)) {
+                pipeline.complete(completion, started, Instant::now());
+            }
             inspect(&pipeline);
             // The messages must count as held before their reservation is dropped.
             if reservation.is_some() {
@@ -72,13 +85,23 @@ pub async fn run<Q: Queue, T: Target>(poller: Poller<Q, T>, stop: CancellationTo
 }
 
 struct Remote<Q, T> {
-    queue: Q,
-    target: T,
-    call_timeout: Duration,
+    setup: Arc<Setup<Q, T>>,
     memory: Arc<Account>,
 }
 
 impl<Q: Queue, T: Target> Remote<Q, T> {
+    fn report(&self, pipeline: &mut Pipeline, now: Instant) -> Report {
+        let mut report = Report { version: self.setup.version.clone(), ..pipeline.report(now) };
+        if !report.claim.is_active && report.claim.calls > 0 {
+            report.claim.endpoints = self.setup.target.keep_only(pipeline.last_calls());
+        }
+        report
+    }
+
+    fn call_timeout(&self) -> Duration {
+        self.setup.binding.settings.target.timeout
+    }
+
     async fn perform(&self, action: Action) -> (Completion, Option<Reservation>) {
         let mut reservation = None;
         let completion = match action {
@@ -86,11 +109,11 @@ impl<Q: Queue, T: Target> Remote<Q, T> {
             Action::Sqs(action) => Completion::Sqs(Box::pin(self.call_sqs(action, &mut reservation)).await),
             Action::RefreshTarget => {
                 let stuck = || Problem::new(Reason::SecretUnusable, "reading the mounted files hangs; check the node");
-                let result = timeout(CALL_DEADLINE, Box::pin(self.target.refresh())).await;
+                let result = timeout(CALL_DEADLINE, Box::pin(self.setup.target.refresh())).await;
                 Completion::TargetRefreshed(result.unwrap_or_else(|_| Err(stuck())))
             }
             Action::Call { id, request_id, records } => {
-                let outcome = timeout(self.call_timeout, self.target.call(request_id, &records)).await;
+                let outcome = timeout(self.call_timeout(), self.setup.target.call(request_id, &records)).await;
                 Completion::Called(id, outcome.unwrap_or_else(|_| self.timed_out()))
             }
         };
@@ -99,15 +122,15 @@ impl<Q: Queue, T: Target> Remote<Q, T> {
 
     async fn call_sqs(&self, action: SqsAction, reservation: &mut Option<Reservation>) -> SqsCompletion {
         match action {
-            SqsAction::Describe => SqsCompletion::Described(within(CALL_DEADLINE, self.queue.describe()).await),
+            SqsAction::Describe => SqsCompletion::Described(within(CALL_DEADLINE, self.setup.queue.describe()).await),
             SqsAction::DescribeDeadLetters(address) => {
-                let call = async { self.queue.sibling(&address)?.describe().await };
+                let call = async { self.setup.queue.sibling(&address)?.describe().await };
                 SqsCompletion::DeadLettersDescribed(within(CALL_DEADLINE, call).await)
             }
             SqsAction::ProbePermission => {
                 // SQS checks the permission first, and only then finds that the handle is void.
                 let change = vec![("sqs-bridge-permission-probe".into(), Duration::ZERO)];
-                SqsCompletion::PermissionProbed(within(CALL_DEADLINE, self.queue.change_visibility(change)).await)
+                SqsCompletion::PermissionProbed(within(CALL_DEADLINE, self.setup.queue.change_visibility(change)).await)
             }
             SqsAction::Receive(request) => {
                 let result = self.receive(request.clone(), reservation).await;
@@ -115,15 +138,15 @@ impl<Q: Queue, T: Target> Remote<Q, T> {
             }
             SqsAction::Delete(entries) => {
                 let receipts = entries.iter().map(|(_, receipt)| receipt.clone()).collect();
-                SqsCompletion::Deleted(entries, within(CALL_DEADLINE, self.queue.delete(receipts)).await)
+                SqsCompletion::Deleted(entries, within(CALL_DEADLINE, self.setup.queue.delete(receipts)).await)
             }
             SqsAction::SendDeadLetters(address, keys, copies) => {
-                let call = async { self.queue.sibling(&address)?.send_batch(copies).await };
+                let call = async { self.setup.queue.sibling(&address)?.send_batch(copies).await };
                 SqsCompletion::DeadLettersSent(keys, within(CALL_DEADLINE, call).await)
             }
             SqsAction::ChangeVisibility(changes) => {
                 let entries = changes.iter().map(|change| (change.receipt.clone(), change.timeout)).collect();
-                let result = within(CALL_DEADLINE, self.queue.change_visibility(entries)).await;
+                let result = within(CALL_DEADLINE, self.setup.queue.change_visibility(entries)).await;
                 SqsCompletion::VisibilityChanged(changes, result)
             }
         }
@@ -135,7 +158,7 @@ impl<Q: Queue, T: Target> Remote<Q, T> {
         reservation: &mut Option<Reservation>,
     ) -> Result<Received, QueueError> {
         let visibility = request.visibility;
-        let reply = within(request.wait + CALL_DEADLINE, self.queue.receive(request)).await?;
+        let reply = within(request.wait + CALL_DEADLINE, self.setup.queue.receive(request)).await?;
         let arrived = Instant::now();
         // Past their visibility timeout the messages are no longer ours, and not worth reading.
         let room = timeout(visibility, self.memory.reserve(reply.memory_needed(self.memory.largest_guess()))).await;
@@ -146,7 +169,7 @@ impl<Q: Queue, T: Target> Remote<Q, T> {
     }
 
     fn timed_out(&self) -> Outcome {
-        let limit = humantime::format_duration(self.call_timeout);
+        let limit = humantime::format_duration(self.call_timeout());
         let message = format!("the function did not answer within {limit}; speed it up, or raise target.timeout");
         Outcome::failed(Reason::TargetTimeout, message)
     }

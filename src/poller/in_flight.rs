@@ -89,11 +89,13 @@ pub struct InFlight {
     by_message_id: HashMap<Arc<str>, Key>,
     last_key: Key,
     bytes: usize,
+    waiting: usize,
 }
 
 impl InFlight {
     pub fn insert(&mut self, entry: Entry) -> Key {
         self.last_key += 1;
+        self.waiting += 1;
         self.bytes += entry.footprint();
         self.by_message_id.insert(entry.record.message.message_id.clone(), self.last_key);
         self.entries.insert(self.last_key, (entry, State::Waiting));
@@ -115,15 +117,15 @@ impl InFlight {
     pub fn transition_leaving_alone(&mut self, key: Key, next: State, until: Option<Instant>) {
         let (entry, state) = self.entries.get_mut(&key).expect("only a held message changes its state");
         assert!(state.may_become(next), "a message cannot go from {state:?} to {next:?}");
+        self.waiting = self.waiting + usize::from(next == State::Waiting) - usize::from(*state == State::Waiting);
         (*state, entry.left_alone_until) = (next, until);
     }
 
-    /// Readies a failed message for another call, with a record that shows its new count.
-    pub fn repost(&mut self, key: Key, tries: Tries, record: Record) {
-        self.transition(key, State::Waiting);
-        let (entry, _) = self.entries.get_mut(&key).expect("it has just changed its state");
+    /// Changes what a message's record shows, or its count of tries.
+    pub fn update(&mut self, key: Key, change: impl FnOnce(&mut Entry)) {
+        let (entry, _) = self.entries.get_mut(&key).expect("only a held message is changed");
         self.bytes -= entry.footprint();
-        (entry.tries, entry.record) = (tries, Arc::new(record));
+        change(entry);
         self.bytes += entry.footprint();
     }
 
@@ -149,6 +151,7 @@ impl InFlight {
     fn remove(&mut self, key: Key) -> (Entry, State) {
         let (entry, state) = self.entries.remove(&key).expect("only a held message is removed");
         self.bytes -= entry.footprint();
+        self.waiting -= usize::from(state == State::Waiting);
         self.by_message_id.remove(entry.message_id());
         (entry, state)
     }
@@ -174,12 +177,17 @@ impl InFlight {
         self.entries.len()
     }
 
+    pub fn waiting(&self) -> usize {
+        self.waiting
+    }
+
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
     pub fn check_invariants(&self) {
         assert_eq!(self.bytes, self.entries.values().map(|(entry, _)| entry.footprint()).sum::<usize>());
+        assert_eq!(self.waiting, self.keys_where(|state| state == State::Waiting).len());
         assert_eq!(self.by_message_id.len(), self.entries.len(), "each message is held once");
     }
 

@@ -11,6 +11,7 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -19,6 +20,10 @@ const CALL_BYTES: usize = 48 << 10;
 
 /// What the program needs for itself, with room for what the allocator keeps.
 const PROGRAM_BYTES: usize = 36 << 20;
+
+/// Where bindings share the budget, none uses more than this many times what it leaves free. So there is
+/// always room for one that wakes up, and busy ones settle at equal parts.
+const FAIR_FACTOR: usize = 3;
 
 /// Even the smallest limit has room for this many.
 const FEWEST_CALLS: usize = 32;
@@ -44,7 +49,8 @@ struct Shared {
 struct Books {
     total: Usage,
     /// What each account has recorded, and what it has reserved.
-    accounts: Vec<(Usage, usize)>,
+    accounts: HashMap<u64, (Usage, usize)>,
+    accounts_opened: u64,
     waiting_replies: usize,
 }
 
@@ -60,31 +66,37 @@ impl MemoryBudget {
     }
 
     pub(super) fn open_account(&self) -> Account {
-        let accounts = &mut self.0.books.lock().accounts;
-        accounts.push(Default::default());
-        Account { shared: self.0.clone(), index: accounts.len() - 1 }
+        let books = &mut *self.0.books.lock();
+        books.accounts_opened += 1;
+        books.accounts.insert(books.accounts_opened, Default::default());
+        Account { shared: self.0.clone(), index: books.accounts_opened }
     }
 }
 
 /// One poller's part of the budget.
 pub struct Account {
     shared: Arc<Shared>,
-    index: usize,
+    index: u64,
 }
 
 impl Account {
-    /// Records what the poller uses now, and gives what is left for all pollers together.
+    /// Records what the poller uses now, and gives how much more it may use.
     pub fn record(&self, usage: Usage) -> Usage {
         let books = &mut *self.shared.books.lock();
-        let before = std::mem::replace(&mut books.accounts[self.index].0, usage);
+        let before = std::mem::replace(&mut books.accounts.entry(self.index).or_default().0, usage);
         books.total.message_bytes = books.total.message_bytes + usage.message_bytes - before.message_bytes;
         books.total.calls = books.total.calls + usage.calls - before.calls;
         books.total.failed_bytes = books.total.failed_bytes + usage.failed_bytes - before.failed_bytes;
-        let calls = self.shared.most.calls.saturating_sub(books.total.calls);
+        let is_shared = books.accounts.len() > 1;
+        let room = |most: usize, total: usize, own: usize| {
+            let free = most.saturating_sub(total);
+            if is_shared { (free * FAIR_FACTOR).saturating_sub(own) / (FAIR_FACTOR + 1) } else { free }
+        };
+        let calls = room(self.shared.most.calls, books.total.calls, usage.calls);
         let failed_bytes = self.shared.most.failed_bytes.saturating_sub(books.total.failed_bytes);
         if books.waiting_replies == 0 {
             return Usage {
-                message_bytes: self.shared.most.message_bytes.saturating_sub(books.total.message_bytes),
+                message_bytes: room(self.shared.most.message_bytes, books.total.message_bytes, usage.message_bytes),
                 failed_bytes,
                 calls,
             };
@@ -108,7 +120,7 @@ impl Account {
             let freed = self.shared.freed.notified();
             let _waiting = {
                 let books = &mut *self.shared.books.lock();
-                let (recorded, reserved) = &mut books.accounts[self.index];
+                let (recorded, reserved) = books.accounts.entry(self.index).or_default();
                 let uses_nothing = recorded.message_bytes <= recorded.failed_bytes && *reserved == 0;
                 let most = self.shared.most.message_bytes * if uses_nothing { 2 } else { 1 };
                 if books.total.message_bytes <= books.total.failed_bytes || books.total.message_bytes + bytes <= most {
@@ -127,6 +139,7 @@ impl Account {
 impl Drop for Account {
     fn drop(&mut self) {
         self.record(Usage::default());
+        self.shared.books.lock().accounts.remove(&self.index);
     }
 }
 
@@ -148,7 +161,7 @@ impl Drop for Reservation {
     fn drop(&mut self) {
         let Account { shared, index } = &*self.account;
         let books = &mut *shared.books.lock();
-        books.accounts[*index].1 -= self.bytes;
+        books.accounts.entry(*index).or_default().1 -= self.bytes;
         books.total.message_bytes -= self.bytes;
         if books.waiting_replies > 0 {
             shared.freed.notify_waiters();

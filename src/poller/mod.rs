@@ -24,24 +24,35 @@ mod protocol;
 mod retry;
 mod source;
 
+use std::sync::Arc;
+
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub use self::memory::MemoryBudget;
 use self::pipeline::Pipeline;
 use crate::queue::Queue;
-use crate::report::Report;
+use crate::report::{Claim, Report};
 use crate::scaling::Share;
 use crate::settings::manifest::Binding;
 use crate::target::Target;
 use crate::telemetry::BindingMetrics;
 
-pub struct Poller<Q, T> {
+/// What an edit can change. Every setup of one poller is for the same queue.
+pub struct Setup<Q, T> {
     pub queue: Q,
     pub target: T,
     pub binding: Binding,
     /// The pollers that this process may have.
     pub share: Share,
+    /// It is passed on in reports, to show which setup is running.
+    pub version: String,
+}
+
+pub struct Poller<Q, T> {
+    pub setup: watch::Receiver<Arc<Setup<Q, T>>>,
+    /// What other pollers of the binding may be using of its limits.
+    pub taken: watch::Receiver<Claim>,
     pub memory: MemoryBudget,
     pub metrics: BindingMetrics,
     pub reports: watch::Sender<Report>,
@@ -52,13 +63,13 @@ pub struct Poller<Q, T> {
 impl<Q: Queue, T: Target> Poller<Q, T> {
     /// Runs until `stop` is cancelled and all that is held is settled, or the grace period ends.
     /// Dropping the future is a crash: nothing is lost, but held messages are delivered again.
-    pub async fn run(self, stop: CancellationToken) {
+    pub async fn run(&self, stop: CancellationToken) {
         driver::run(self, stop, |_| {}).await;
     }
 
     /// Like [`Self::run`], but checks after every step that all parts agree with the in-flight table.
     /// Each check visits every held message, so this is for simulations.
-    pub async fn run_checked(self, stop: CancellationToken) {
+    pub async fn run_checked(&self, stop: CancellationToken) {
         driver::run(self, stop, Pipeline::check_invariants).await;
     }
 }

@@ -4,6 +4,7 @@ use std::error::Error;
 
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 
+use super::credentials;
 use crate::report::with_causes;
 use crate::report::{Problem, Reason};
 
@@ -73,6 +74,9 @@ impl QueueError {
         let action = operation.action();
         let remedy = match self.reason {
             Reason::AccessDenied => &format!("allow sqs:{action} on the queue"),
+            Reason::NoCredentials if let Some(sentence) = credentials::explanation(&self.detail) => {
+                return Problem::new(self.reason, sentence);
+            }
             Reason::NoCredentials => {
                 "give the ServiceAccount an IAM role or set auth.secretRef, and check auth.assumeRole"
             }
@@ -115,5 +119,5 @@ impl<E: ProvideErrorMetadata + Error + 'static> From<SdkError<E>> for QueueError
 /// The SDK's identity cache passes failures on as text, so there is no type to look for.
 fn is_about_credentials(error: &(dyn Error + 'static)) -> bool {
     let text = with_causes(error);
-    text.contains("credential") || text.contains("identity")
+    credentials::explanation(&text).is_some() || text.contains("credential") || text.contains("identity")
 }

@@ -22,7 +22,7 @@ pub use error::{Operation, QueueError};
 pub use message::{Attribute, Body, Message, attributes_digest, body_digest};
 pub use outgoing::Outgoing;
 pub use reply::{Reply, memory_for_reply};
-pub use sqs::SqsQueue;
+pub use sqs::{SqsClients, SqsQueue};
 
 use crate::report::Reason;
 

@@ -2,8 +2,11 @@
 //!
 //! The SDK's futures are boxed, as each is tens of kilobytes that would be copied at every move.
 
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
+use aws_sdk_sqs::Client;
 use aws_sdk_sqs::config::Region;
 use aws_sdk_sqs::error::BuildError;
 use aws_sdk_sqs::types::{
@@ -21,8 +24,26 @@ use super::{
 };
 use crate::report::Reason;
 
+/// Lets queues with the same identity and endpoint share one client, with its credentials and connections.
+#[derive(Default)]
+pub struct SqsClients(HashMap<(Identity, String, Option<String>), Weak<Client>>);
+
+impl SqsClients {
+    /// Makes no call yet.
+    pub async fn queue(&mut self, address: &QueueAddress, identity: &Identity) -> SqsQueue {
+        let key = (identity.clone(), address.region.clone(), address.endpoint.clone());
+        if let Some(client) = self.0.get(&key).and_then(Weak::upgrade) {
+            return SqsQueue { client, address: address.clone() };
+        }
+        let queue = SqsQueue::new(address, identity).await;
+        self.0.retain(|_, client| client.strong_count() > 0);
+        self.0.insert(key, Arc::downgrade(&queue.client));
+        queue
+    }
+}
+
 pub struct SqsQueue {
-    client: aws_sdk_sqs::Client,
+    client: Arc<Client>,
     address: QueueAddress,
 }
 
@@ -35,7 +56,7 @@ impl SqsQueue {
         if let Some(endpoint) = &address.endpoint {
             config = config.endpoint_url(endpoint);
         }
-        Self { client: aws_sdk_sqs::Client::from_conf(config.build()), address: address.clone() }
+        Self { client: Client::from_conf(config.build()).into(), address: address.clone() }
     }
 
     /// The time by SQS's clock, which is the one that stamps messages.
@@ -52,7 +73,7 @@ impl Queue for SqsQueue {
         if (&address.region, &address.endpoint) != (&self.address.region, &self.address.endpoint) {
             let mut config = client.config().to_builder().region(Region::new(address.region.clone()));
             config.set_endpoint_url(address.endpoint.clone());
-            client = aws_sdk_sqs::Client::from_conf(config.build());
+            client = Client::from_conf(config.build()).into();
         }
         Ok(Self { client, address: address.clone() })
     }

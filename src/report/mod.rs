@@ -1,39 +1,53 @@
 //! What a poller process serves at `/status`, and the controller reads.
 
+mod claim;
 mod reason;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::{DefaultOnError, serde_as};
 
+pub use self::claim::{Claim, Claims};
 pub use self::reason::{Problem, Reason, with_causes};
 
 /// The port of a poller pod's admin server.
 pub const ADMIN_PORT: u16 = 9090;
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct Reports {
     pub bindings: Vec<Report>,
+    /// In a pod, the digest of the assignments that it last read.
+    pub assignments: Option<String>,
 }
 
 /// One binding, as one process sees it. Fields default, as pods and controller upgrade apart.
+#[serde_as]
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Report {
     pub namespace: String,
     pub name: String,
+    /// That of the assignment that it runs.
+    pub version: String,
+    /// The binding has left this process or its queue, and this poller is draining.
+    pub is_leaving: bool,
     /// Why messages cannot flow.
     pub not_ready: Option<Problem>,
     /// What is failing although messages may flow.
     pub degraded: Option<Problem>,
     pub pollers: u32,
     pub demand: Demand,
+    #[serde_as(deserialize_as = "DefaultOnError")]
     pub limited_by: Option<LimitedBy>,
     /// Absent when the last reading failed.
     pub backlog: Option<u64>,
     pub events_per_second: f64,
     pub open_calls: usize,
+    pub open_receives: usize,
     pub held_messages: usize,
     pub held_bytes: usize,
+    #[serde(skip)]
+    pub claim: Claim,
 }
 
 /// The pollers that a pod could use.

@@ -3,8 +3,9 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use serde_with::{DefaultOnError, serde_as};
 
-#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
 pub enum Reason {
     // Nothing is wrong.
     Polling,
@@ -15,6 +16,7 @@ pub enum Reason {
 
     // The binding and its Kubernetes objects.
     InvalidSpec,
+    PoolMismatch,
     NameConflict,
     ApplyRefused,
     PodsCannotStart,
@@ -52,6 +54,10 @@ pub enum Reason {
     TargetFailing,
     TargetTimeout,
     BadReply,
+
+    /// One that a pod of a later release has reported.
+    #[default]
+    Other,
 }
 
 impl fmt::Display for Reason {
@@ -61,9 +67,11 @@ impl fmt::Display for Reason {
 }
 
 /// A reason, with a sentence that names the cause and the remedy.
+#[serde_as]
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Problem {
+    #[serde_as(deserialize_as = "DefaultOnError")]
     pub reason: Reason,
     pub message: String,
 }
@@ -75,6 +83,14 @@ impl Problem {
     pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
         let printable = message.as_ref().chars().map(|c| if c.is_control() { ' ' } else { c });
         Self { reason, message: printable.take(Self::MAX_CHARS).collect() }
+    }
+
+    pub fn pool_mismatch(field: &str) -> Self {
+        let message = format!(
+            "spec.{field}: differs from that of the pool's other members, which share one pod; make it the same on \
+             all of them, or use another pool"
+        );
+        Self::new(Reason::PoolMismatch, message)
     }
 
     pub fn shared_queue(other_binding: &str) -> Self {

@@ -42,6 +42,10 @@ impl Autoscaler {
         Self { share, pollers: share.floor, demand: Demand::default(), peak: Peak::new(SCALE_IN_AFTER) }
     }
 
+    pub fn set_share(&mut self, share: Share) {
+        (self.share, self.pollers) = (share, self.pollers.clamp(share.floor, share.cap));
+    }
+
     pub fn pollers(&self) -> u32 {
         self.pollers
     }
@@ -67,7 +71,10 @@ impl Autoscaler {
         };
         let useful = for_calls(measured.concurrency_limit).max(in_use).max(current);
         let wanted = formula::whole((self.demand.own + self.demand.backlog).min(useful));
-        self.pollers = self.peak.observe(wanted.clamp(self.share.floor.into(), self.share.cap.into()) as u32, now);
+        self.pollers = self
+            .peak
+            .observe(wanted.clamp(self.share.floor.into(), self.share.cap.into()) as u32, now)
+            .min(self.share.cap);
         // A pod that can still grow by itself has no need of another.
         if self.pollers < self.share.cap {
             self.demand = Demand { own: self.demand.own.min(self.pollers.into()), backlog: 0.0 };

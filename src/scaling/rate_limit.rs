@@ -16,9 +16,16 @@ pub struct RateLimit {
 }
 
 impl RateLimit {
+    /// How long a call counts against the limit.
+    pub const WINDOW: Duration = WINDOW;
+
     /// It starts spent, as the pod that this one replaces may just have used the second up.
     pub fn new(per_second: usize, now: Instant) -> Self {
         Self { per_second, recent: [(now + WINDOW, per_second)].into(), counted: per_second }
+    }
+
+    pub fn set_rate(&mut self, per_second: usize) {
+        self.per_second = per_second;
     }
 
     /// How many messages may be sent now.

@@ -1,7 +1,7 @@
 //! Validation of `spec.scaling`, `spec.limits` and the number of pods.
 
 use crate::api::field::{Invalid, number};
-use crate::api::spec::{QueueBindingSpec, Scaling};
+use crate::api::spec::{Pods, QueueBindingSpec, Scaling};
 use crate::assignment::memory_limit;
 use crate::scaling::{Share, Shares};
 
@@ -47,20 +47,30 @@ pub fn check(spec: &QueueBindingSpec) -> Result<Capacity, Invalid> {
         let problem = "limits are exact because one pod enforces them; remove minReplicas or the limits";
         return Err(Invalid::new("pods.minReplicas", problem));
     }
+    if spec.pods.pool.is_some() && min_replicas > 1 {
+        return Err(Invalid::new("pods.minReplicas", "a pool has one pod; remove minReplicas or the pool"));
+    }
+    let has_one_pod = limits.any() || spec.pods.pool.is_some();
     if min_replicas > pollers.cap {
         return Err(Invalid::new(
             "pods.minReplicas",
             "every pod has a poller; lower it, or raise scaling.maximumPollers",
         ));
     }
-    if let Some(quantity) = spec.pods.resources.as_ref().and_then(|resources| resources.limits.as_ref()?.get("memory"))
-    {
-        memory_limit(&quantity.0).map_err(|problem| Invalid::new("pods.resources.limits.memory", problem))?;
-    }
+    check_resources(&spec.pods)?;
     Ok(Capacity {
         pollers,
-        shares: Shares::new(pollers, if limits.any() { pollers.cap } else { per_pod }, min_replicas),
+        shares: Shares::new(pollers, if has_one_pod { pollers.cap } else { per_pod }, min_replicas),
         limits,
         has_head_start: minimum_pollers > Scaling::default().minimum_pollers,
     })
+}
+
+pub fn check_resources(pods: &Pods) -> Result<(), Invalid> {
+    match pods.resources.as_ref().and_then(|resources| resources.limits.as_ref()?.get("memory")) {
+        Some(quantity) => {
+            memory_limit(&quantity.0).map(drop).map_err(|problem| Invalid::new("pods.resources.limits.memory", problem))
+        }
+        None => Ok(()),
+    }
 }

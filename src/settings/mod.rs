@@ -7,11 +7,13 @@ mod target;
 
 use std::time::Duration;
 
-pub use self::capacity::{Capacity, Limits};
+pub use self::capacity::{Capacity, Limits, check_resources};
 pub use self::failures::{Failures, RetryPolicy};
 pub use self::target::{Destination, HeaderText, TargetSettings};
 use crate::api::field::{Invalid, duration, number, object_name};
+use crate::api::names::LONGEST_POOL;
 use crate::api::spec::{self, Format, QueueBindingSpec};
+use crate::assignment::{LONGEST_DRAIN, PodSettings};
 use crate::filter::{Filter, Filters};
 use crate::mounts::MountedKey;
 use crate::queue::{self, QueueAddress};
@@ -28,6 +30,8 @@ pub struct Settings {
     pub unwrap_sns: bool,
     pub capacity: Capacity,
     pub failures: Failures,
+    pub pool: Option<String>,
+    pub pod: PodSettings,
 }
 
 impl Settings {
@@ -56,6 +60,8 @@ impl Settings {
             filters: filters(&spec.filters)?,
             unwrap_sns: spec.unwrap_sns,
             capacity,
+            pool: spec.pods.pool.as_deref().map(pool_name).transpose()?,
+            pod: PodSettings::of(spec),
         })
     }
 
@@ -68,7 +74,7 @@ impl Settings {
 
     /// How long a drain may take: an open long poll, the delivery of what it brings, then deletes.
     pub fn grace_period(&self) -> Duration {
-        queue::RECEIVE_DEADLINE + self.longest_delivery() + Duration::from_secs(15)
+        LONGEST_DRAIN.min(queue::RECEIVE_DEADLINE + self.longest_delivery() + Duration::from_secs(15))
     }
 
     /// Every Secret and ConfigMap key that the poller reads.
@@ -80,6 +86,15 @@ impl Settings {
         });
         credentials.chain(headers).chain(self.target.ca.clone()).collect()
     }
+}
+
+pub fn pool_name(name: &str) -> Result<String, Invalid> {
+    if object_name("", name).is_err() || name.contains('.') || name.len() > LONGEST_POOL {
+        let problem =
+            format!("{name:?} is not a pool's name; use up to {LONGEST_POOL} lower-case letters, digits and hyphens");
+        return Err(Invalid::new("pods.pool", problem));
+    }
+    Ok(name.into())
 }
 
 fn filters(filters: &[spec::Filter]) -> Result<Filters, Invalid> {

@@ -23,7 +23,7 @@ pub struct TargetSettings {
     pub report_batch_item_failures: Option<bool>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Destination {
     Url(Uri),
     Service(ServiceRef),

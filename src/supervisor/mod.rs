@@ -1,28 +1,54 @@
-//! The pollers of one process and their admin server: what `poller`, `run` and `dev` share.
+//! Starts, edits and drains the pollers of one process. `poller`, `run` and `dev` all work through it.
+//!
+//! An edit that keeps a binding's queue is passed to its running poller, which keeps what it holds. One that
+//! names another queue starts a successor, and the two share the binding's limits while the first drains.
+
+mod board;
+mod member;
+mod peers;
+pub mod pod;
 
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::PathBuf;
 
-use tokio::sync::watch;
-use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use tracing::{Instrument, info, info_span};
+use tracing::info;
 
-use crate::poller::{MemoryBudget, Poller};
-use crate::queue::{Identity, SqsQueue};
-use crate::report::Report;
-use crate::report::{Problem, Reason};
+use self::board::Board;
+use self::member::Member;
+use crate::poller::{MemoryBudget, Setup};
+use crate::queue::{Identity, SqsClients};
+use crate::report::Claim;
 use crate::scaling::Share;
+use crate::settings::Settings;
 use crate::settings::manifest::Binding;
 use crate::target::{HttpTarget, ReplyMemory, Route};
-use crate::telemetry::admin::{self, Server};
+use crate::telemetry::admin::Server;
 use crate::telemetry::{BindingMetrics, Metrics};
+
+/// The allocator keeps freed memory for a moment, which is faster. After large messages that can be 30 MiB,
+/// for which a limit below this has no room.
+const SMALL_MEMORY_LIMIT: usize = 192 << 20;
+
+/// A binding, and all that it takes to run it here.
+pub struct Job {
+    pub binding: Binding,
+    /// With none, the poller reports on the queue but receives nothing.
+    pub route: Option<Route>,
+    pub identity: Identity,
+    pub mounts: PathBuf,
+    pub share: Share,
+    pub version: String,
+}
 
 pub struct Supervisor {
     metrics: Metrics,
     memory: MemoryBudget,
     reply_memory: ReplyMemory,
-    pollers: Vec<Poller<SqsQueue, HttpTarget>>,
+    clients: SqsClients,
+    board: Board,
+    /// Oldest first.
+    members: Vec<Member>,
 }
 
 impl Supervisor {
@@ -30,55 +56,79 @@ impl Supervisor {
     pub fn new(memory_limit: usize) -> anyhow::Result<Self> {
         #[cfg(unix)]
         raise_open_file_limit();
-        let (memory, reply_memory) = (MemoryBudget::new(memory_limit), ReplyMemory::new(memory_limit));
-        Ok(Self { metrics: Metrics::new()?, memory, reply_memory, pollers: Vec::new() })
+        if memory_limit < SMALL_MEMORY_LIMIT {
+            mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
+        }
+        Ok(Self {
+            metrics: Metrics::new()?,
+            memory: MemoryBudget::new(memory_limit),
+            reply_memory: ReplyMemory::new(memory_limit),
+            clients: SqsClients::default(),
+            board: Board::default(),
+            members: Vec::new(),
+        })
     }
 
-    /// Makes no call yet. With no `route`, the poller reports on the queue but receives nothing.
-    pub async fn add(
-        &mut self,
-        binding: Binding,
-        route: Option<Route>,
-        identity: &Identity,
-        mounts: &Path,
-        share: Share,
-    ) -> anyhow::Result<BindingMetrics> {
-        let metrics = BindingMetrics::new(&self.metrics, &binding)?;
-        let not_ready = Some(Problem::new(Reason::Starting, "the poller is starting"));
-        let report =
-            Report { namespace: binding.namespace.clone(), name: binding.name.clone(), not_ready, ..Report::default() };
-        self.pollers.push(Poller {
-            queue: SqsQueue::new(&binding.settings.queue, identity).await,
-            target: HttpTarget::new(route, &binding.settings, mounts.into(), self.reply_memory.clone()),
-            binding,
-            share,
-            memory: self.memory.clone(),
-            metrics: metrics.clone(),
-            reports: watch::Sender::new(report),
-            seed: fastrand::u64(..),
-        });
+    /// Adds a binding, or edits the one of that name. A new poller makes no call until the supervisor runs.
+    pub async fn assign(&mut self, job: Job) -> anyhow::Result<BindingMetrics> {
+        let Job { binding, route, identity, mounts, share, version } = job;
+        let queue = self.clients.queue(&binding.settings.queue, &identity).await;
+        let target = HttpTarget::new(route, &binding.settings, mounts, self.reply_memory.clone());
+        let setup = Setup { queue, target, binding, share, version };
+        let Binding { namespace, name, settings } = &setup.binding;
+        let mut namesakes = self.members.iter().filter(|member| member.is_named(namespace, name));
+        if let Some(member) = namesakes.clone().find(|member| !member.is_leaving() && member.reads(&settings.queue)) {
+            member.edit(setup);
+            return Ok(member.metrics());
+        }
+        // A poller that is still draining may have series with the same labels.
+        let metrics = match namesakes.find(|member| member.queue_name() == settings.queue.name) {
+            Some(member) => member.metrics(),
+            None => BindingMetrics::new(&self.metrics, &setup.binding)?,
+        };
+        self.remove(namespace, name);
+        self.members.push(Member::new(setup, self.memory.clone(), metrics.clone()));
         Ok(metrics)
     }
 
-    /// Runs until `stop` is cancelled and every poller has drained.
-    pub async fn run(self, admin_address: Option<SocketAddr>, stop: &CancellationToken) -> anyhow::Result<()> {
-        let router =
-            admin::router(self.metrics, self.pollers.iter().map(|poller| poller.reports.subscribe()).collect());
-        let _admin = match admin_address {
-            Some(address) => Some(Server::start(address, router).await?),
-            None => None,
-        }
-        .inspect(|admin| info!("metrics and status at http://{}", admin.address));
+    /// Drains a binding's poller, and then forgets it.
+    fn remove(&mut self, namespace: &str, name: &str) {
+        self.members.iter_mut().filter(|member| member.is_named(namespace, name)).for_each(Member::leave);
+    }
 
-        let mut tasks = JoinSet::new();
-        for poller in self.pollers {
-            let Binding { namespace, name, settings } = &poller.binding;
-            let span = info_span!("binding", namespace, name);
-            span.in_scope(|| info!(queue = settings.queue.url, "starting"));
-            tasks.spawn(poller.run(stop.clone()).instrument(span));
+    /// Starts the new pollers and forgets those that have ended. `taken_elsewhere` gives what other processes
+    /// may be using of a binding's limits, for a poller that is draining or not.
+    fn tend(&mut self, stop: &CancellationToken, taken_elsewhere: impl Fn(&str, &Settings, bool) -> Claim) {
+        self.members.retain(|member| !member.has_ended());
+        for (position, member) in self.members.iter().enumerate() {
+            let setup = member.setup();
+            let Binding { namespace, name, settings } = &setup.binding;
+            if settings.capacity.limits.any() {
+                let predecessors = self.members[..position].iter().filter(|other| other.is_named(namespace, name));
+                let elsewhere = taken_elsewhere(name, settings, member.is_leaving() || stop.is_cancelled());
+                member.set_taken(predecessors.map(Member::claim_as_predecessor).fold(elsewhere, Claim::plus));
+            }
         }
-        while let Some(finished) = tasks.join_next().await {
-            finished?;
+        self.members.iter_mut().for_each(|member| member.start(stop));
+        self.board.show(&self.members);
+    }
+
+    async fn serve(&self, address: SocketAddr) -> anyhow::Result<Server> {
+        self.board.show(&self.members);
+        let server = Server::start(address, self.board.router(self.metrics.clone())).await?;
+        info!("metrics and status at http://{}", server.address);
+        Ok(server)
+    }
+
+    /// Runs the bindings that it has until `stop` is cancelled and every poller has drained.
+    pub async fn run(mut self, admin_address: Option<SocketAddr>, stop: &CancellationToken) -> anyhow::Result<()> {
+        let _admin = match admin_address {
+            Some(address) => Some(self.serve(address).await?),
+            None => None,
+        };
+        self.tend(stop, |_, _, _| Claim::NONE);
+        for member in &mut self.members {
+            member.ended().await;
         }
         Ok(())
     }

@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::report::Claim;
+
 /// One failure is more likely the message's fault.
 const FAILURES_TO_REST: u32 = 2;
 const FIRST_REST: Duration = Duration::from_millis(100);
@@ -33,13 +35,35 @@ impl Endpoint {
 pub struct Balancer {
     /// Those that are ready, and those that were and still have calls open.
     endpoints: BTreeMap<SocketAddr, Endpoint>,
-    calls_per_endpoint: usize,
+    calls_per_endpoint: Option<usize>,
     calls: u64,
+    /// What other pollers of the binding may be using.
+    taken: Claim,
+    /// Once the poller has left the rest to a successor, the most calls that it may have on each endpoint.
+    kept: Option<BTreeMap<SocketAddr, usize>>,
 }
 
 impl Balancer {
     pub fn new(calls_per_endpoint: Option<usize>) -> Self {
-        Self { endpoints: BTreeMap::new(), calls_per_endpoint: calls_per_endpoint.unwrap_or(usize::MAX), calls: 0 }
+        Self { endpoints: BTreeMap::new(), calls_per_endpoint, calls: 0, taken: Claim::NONE, kept: None }
+    }
+
+    pub fn set_limit(&mut self, calls_per_endpoint: Option<usize>) {
+        self.calls_per_endpoint = calls_per_endpoint;
+    }
+
+    pub fn set_taken(&mut self, taken: Claim) {
+        self.taken = taken;
+    }
+
+    /// Gives what it keeps. If it has `only_calls` open, it first gives up every place but theirs.
+    pub fn keep_only(&mut self, only_calls: Option<usize>) -> Option<BTreeMap<SocketAddr, usize>> {
+        let open = self.endpoints.iter().filter(|(_, each)| each.open_calls > 0);
+        let open: BTreeMap<_, _> = open.map(|(address, each)| (*address, each.open_calls)).collect();
+        if only_calls == Some(open.values().sum()) {
+            self.kept = Some(open);
+        }
+        self.kept.clone()
     }
 
     pub fn set_ready(&mut self, ready: &BTreeSet<SocketAddr>) {
@@ -57,8 +81,14 @@ impl Balancer {
 
     /// A resting endpoint is chosen only when no other has room.
     pub fn start_call(&mut self, now: Instant) -> Option<SocketAddr> {
-        let most = self.calls_per_endpoint;
-        let with_room = self.endpoints.iter_mut().filter(|(_, each)| each.is_ready && each.open_calls < most);
+        let (limit, taken, kept) = (self.calls_per_endpoint, &self.taken, &self.kept);
+        let most = |address: &SocketAddr| {
+            let Some(limit) = limit else { return usize::MAX };
+            let kept = kept.as_ref().map_or(limit, |kept| kept.get(address).copied().unwrap_or_default());
+            kept.min(limit.saturating_sub(taken.calls_on(*address)))
+        };
+        let with_room =
+            self.endpoints.iter_mut().filter(|(address, each)| each.is_ready && each.open_calls < most(address));
         let (address, endpoint) =
             with_room.min_by_key(|(_, each)| (each.is_resting(now), each.open_calls, each.last_call))?;
         self.calls += 1;
@@ -93,6 +123,22 @@ mod tests {
         assert_eq!(ports_with(&[1]), [1, 1]);
         assert_eq!(ports_with(&[2, 3]), [2, 3, 2, 3]);
         assert_eq!(ports_with(&[1, 2, 3]), [0; 0]);
+    }
+
+    #[test]
+    fn a_successor_gets_exactly_the_places_that_a_draining_poller_gives_up() {
+        let ([mut old, mut new], now) = ([(); 2].map(|()| Balancer::new(Some(2))), Instant::now());
+        old.set_ready(&pods([1, 2]));
+        new.set_ready(&pods([1, 2]));
+        let busy = old.start_call(now).unwrap();
+        assert_eq!(old.keep_only(Some(2)), None, "a call has yet to choose its endpoint");
+        new.set_taken(Claim { calls: 1, endpoints: old.keep_only(Some(1)), ..Claim::NONE });
+        assert_eq!(
+            std::iter::from_fn(|| new.start_call(now)).map(|address| address.port()).collect::<Vec<_>>(),
+            [1, 2, 2]
+        );
+        old.end_call(busy, false, now);
+        assert_eq!((old.start_call(now), old.start_call(now)), (Some(busy), None));
     }
 
     #[test]

@@ -27,10 +27,11 @@ const STALE_AFTER: Duration = Duration::from_secs(40);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(2);
 const FIRST_LIST_DEADLINE: Duration = Duration::from_secs(5);
 
+#[derive(Clone)]
 pub struct Endpoints {
     balancer: Arc<Mutex<Balancer>>,
     health: watch::Receiver<WatchHealth>,
-    _watch: AbortOnDropHandle<()>,
+    _watch: Arc<AbortOnDropHandle<()>>,
 }
 
 #[derive(Default)]
@@ -87,7 +88,15 @@ impl Endpoints {
         let config = watcher::Config::default().labels(&format!("{}={service}", Self::SERVICE_LABEL));
         let api = Api::namespaced(client, namespace);
         let watch = Watch { api, config, port_name, balancer: balancer.clone(), health: sender };
-        Self { balancer, health, _watch: AbortOnDropHandle::new(tokio::spawn(watch.run())) }
+        Self { balancer, health, _watch: AbortOnDropHandle::new(tokio::spawn(watch.run())).into() }
+    }
+
+    pub fn set_limit(&self, calls_each: Option<usize>) {
+        self.balancer.lock().set_limit(calls_each);
+    }
+
+    pub(super) fn balancer(&self) -> &Mutex<Balancer> {
+        &self.balancer
     }
 
     /// An endpoint that does not say otherwise is ready. One that is terminating is not, even where

@@ -1,5 +1,7 @@
 //! [`Target`] over HTTP/1.1. Redirects and proxy variables are not followed.
 
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -25,7 +27,7 @@ use super::tls::Trust;
 use super::{Endpoints, Outcome, Record, Target, event, headers};
 use crate::api::spec::Format;
 use crate::report::with_causes;
-use crate::report::{Problem, Reason};
+use crate::report::{Claim, Problem, Reason};
 use crate::settings::Settings;
 use crate::settings::{HeaderText, TargetSettings};
 
@@ -76,6 +78,10 @@ impl HttpTarget {
     pub fn new(route: Option<Route>, settings: &Settings, mounts: PathBuf, reply_memory: ReplyMemory) -> Self {
         let (queue_name, settings) = (settings.queue.name.clone(), settings.target.clone());
         Self { route, settings, queue_name, mounts, session: Mutex::default(), reply_memory }
+    }
+
+    fn pods(&self) -> Option<&Endpoints> {
+        self.route.as_ref()?.endpoints.as_ref()
     }
 
     async fn read_headers(&self, url: &Uri) -> Result<HeaderMap, Problem> {
@@ -187,7 +193,15 @@ impl Target for HttpTarget {
     }
 
     fn endpoints(&self) -> usize {
-        self.route.as_ref().and_then(|route| route.endpoints.as_ref()).map_or(1, Endpoints::usable)
+        self.pods().map_or(1, Endpoints::usable)
+    }
+
+    fn set_taken(&self, taken: &Claim) {
+        self.pods().inspect(|pods| pods.balancer().lock().set_taken(taken.clone()));
+    }
+
+    fn keep_only(&self, only_calls: Option<usize>) -> Option<BTreeMap<SocketAddr, usize>> {
+        self.pods()?.balancer().lock().keep_only(only_calls)
     }
 
     async fn call(&self, id: Uuid, records: &[Arc<Record>]) -> Outcome {

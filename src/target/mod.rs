@@ -9,6 +9,8 @@ mod http;
 pub mod reply;
 mod tls;
 
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +19,7 @@ use uuid::Uuid;
 pub use self::body::ReplyMemory;
 pub use self::endpoints::Endpoints;
 pub use self::http::{HttpTarget, Route};
-use crate::report::{Problem, Reason};
+use crate::report::{Claim, Problem, Reason};
 pub use event::{EVENT_OVERHEAD, MAX_EVENT_BYTES, Record, Source, event};
 
 /// What came of one call.
@@ -79,6 +81,15 @@ pub trait Target: Send + Sync + 'static {
     /// How many separate servers can take calls now.
     fn endpoints(&self) -> usize {
         1
+    }
+
+    /// Leaves room on each of those servers for what other pollers of the binding may be using.
+    fn set_taken(&self, _taken: &Claim) {}
+
+    /// The most calls that it may have on each of them, if that is known. `only_calls` is the number
+    /// of open calls when no other is coming, and gives up the room for any more.
+    fn keep_only(&self, _only_calls: Option<usize>) -> Option<BTreeMap<SocketAddr, usize>> {
+        None
     }
 
     fn call(&self, request_id: Uuid, records: &[Arc<Record>]) -> impl Future<Output = Outcome> + Send;

@@ -1,40 +1,19 @@
-//! The admin server: `/metrics`, `/status`, `/healthz` and `/readyz`.
+//! The admin server: what every process serves, and the listener for it.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::Context;
+use axum::Router;
 use axum::extract::State;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::serve::{Listener, ListenerExt};
-use axum::{Json, Router};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use tokio::net::TcpListener;
-use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Metrics;
-use crate::report::{Report, Reports};
-
-#[derive(Clone)]
-struct Admin {
-    reports: Vec<watch::Receiver<Report>>,
-}
-
-impl Admin {
-    fn reports(&self) -> Vec<Report> {
-        self.reports.iter().map(|report| report.borrow().clone()).collect()
-    }
-}
-
-pub fn router(metrics: Metrics, reports: Vec<watch::Receiver<Report>>) -> Router {
-    Router::new()
-        .route("/status", get(async |State(admin): State<Admin>| Json(Reports { bindings: admin.reports() })))
-        .route("/readyz", get(readiness))
-        .with_state(Admin { reports })
-        .merge(process_router(metrics))
-}
 
 /// What every process serves.
 pub fn process_router(metrics: Metrics) -> Router {
@@ -44,14 +23,6 @@ pub fn process_router(metrics: Metrics) -> Router {
 async fn render_metrics(State(metrics): State<Metrics>) -> impl IntoResponse {
     let text = metrics.render().map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()));
     text.map(|text| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
-}
-
-async fn readiness(State(admin): State<Admin>) -> (StatusCode, String) {
-    let line = |report: Report| report.not_ready.map(|problem| format!("{}: {problem}\n", report.name));
-    match admin.reports().into_iter().filter_map(line).collect::<String>() {
-        problems if problems.is_empty() => (StatusCode::OK, "ok\n".into()),
-        problems => (StatusCode::SERVICE_UNAVAILABLE, problems),
-    }
 }
 
 /// An HTTP server that stops accepting when it is dropped.

@@ -51,6 +51,8 @@ pub struct BindingMetrics {
     pub backlog_calls: Gauge,
     /// In the order of [`LimitedBy`].
     limited_by: [Gauge; 6],
+    /// The series go when the last clone of this does.
+    _scope: Metrics,
 }
 
 impl BindingMetrics {
@@ -93,6 +95,7 @@ impl BindingMetrics {
             wanted_calls: new.gauge("wanted_concurrency", "Calls open, and calls that held messages wait for.")?,
             backlog_calls: new.gauge("backlog_concurrency", "Further calls that would drain the backlog in a minute.")?,
             limited_by: LimitedBy::ALL.map(|cause| limited_by.with_label_values(&[format!("{cause:?}")])),
+            _scope: new,
         })
     }
 

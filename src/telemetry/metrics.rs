@@ -22,6 +22,21 @@ pub struct Metrics {
     declared: Arc<Mutex<BTreeSet<Declaration>>>,
     registry: Registry,
     labels: HashMap<String, String>,
+    scope: Option<Arc<Scope>>,
+}
+
+/// Metrics that leave the registry when this is dropped.
+struct Scope {
+    registry: Registry,
+    collectors: Mutex<Vec<Box<dyn Collector>>>,
+}
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        for collector in self.collectors.get_mut().drain(..) {
+            self.registry.unregister(collector).ok();
+        }
+    }
 }
 
 impl Metrics {
@@ -29,7 +44,7 @@ impl Metrics {
         let registry = Registry::new();
         #[cfg(target_os = "linux")]
         registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
-        let metrics = Self { registry, labels: HashMap::new(), declared: Arc::default() };
+        let metrics = Self { registry, labels: HashMap::new(), declared: Arc::default(), scope: None };
         metrics.register(super::logs::DROPPED_LINES.clone())?;
         Ok(metrics)
     }
@@ -44,10 +59,11 @@ impl Metrics {
         self.declared.lock().clone()
     }
 
-    /// The same registry, with these labels on all that is declared through it.
+    /// The same registry, with these labels on all that is declared through it. Those metrics last as long as its clones.
     pub(super) fn labelled(&self, labels: &[(&str, &str)]) -> Self {
         let labels = labels.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-        Self { labels, ..self.clone() }
+        let scope = Scope { registry: self.registry.clone(), collectors: Mutex::default() };
+        Self { labels, scope: Some(scope.into()), ..self.clone() }
     }
 
     pub(super) fn counter(&self, name: &str, help: &str) -> Result<IntCounter> {
@@ -82,7 +98,11 @@ impl Metrics {
     fn register<M: Collector + Clone + 'static>(&self, metric: M) -> Result<M> {
         let declare = |desc: &Desc| (desc.fq_name.clone(), desc.variable_labels.clone(), desc.help.clone());
         self.declared.lock().extend(metric.desc().into_iter().map(declare));
-        self.registry.register(Box::new(metric.clone())).map(|()| metric)
+        self.registry.register(Box::new(metric.clone()))?;
+        if let Some(scope) = &self.scope {
+            scope.collectors.lock().push(Box::new(metric.clone()));
+        }
+        Ok(metric)
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a process shows of itself: metrics, logs and the admin server.
 
 pub mod admin;
+pub mod admin_client;
 mod binding_metrics;
 mod controller_metrics;
 mod host_metrics;

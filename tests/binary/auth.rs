@@ -105,7 +105,8 @@ impl Sts {
 async fn a_secrets_keys_win_over_the_environment_and_rotate_with_no_restart() {
     let world = World::start().await;
     let bridge = world.run(json!({"secretRef": {"name": "keys"}}), |command| command).await;
-    assert!(bridge.shows("q", "NoCredentials").await.contains("AWS_ACCESS_KEY_ID of Secret keys"));
+    let message = bridge.shows("q", "NoCredentials").await;
+    assert!(message.starts_with("key AWS_ACCESS_KEY_ID of Secret keys does not exist"), "{message}");
     for key in ["FIRST", "SECOND"] {
         world.write_keys(key);
         world.delivers_as(key).await;
@@ -196,4 +197,31 @@ async fn the_keys_of_aws_login_are_used() {
         })
         .await;
     world.delivers_as("LOGIN").await;
+}
+
+#[tokio::test]
+async fn an_sts_that_is_down_is_named_in_one_line() {
+    let world = World::start().await;
+    let silent = serve(Router::new().fallback(std::future::pending::<()>)).await;
+    let broken = serve(Router::new().fallback(async || http::StatusCode::SERVICE_UNAVAILABLE)).await;
+    let (token, role) = (world.folder.path().join("token"), "arn:aws:iam::111122223333:role/orders");
+    write_file(&token, "TOKEN");
+    for url in ["http://127.0.0.1:1", &format!("http://{}", broken.address), &format!("http://{}", silent.address)] {
+        for has_web_identity in [false, true] {
+            let auth = if has_web_identity { json!({}) } else { json!({"assumeRole": {"arn": role}}) };
+            let bridge = world
+                .run(auth, |command| {
+                    if has_web_identity {
+                        command
+                            .env_remove("AWS_ACCESS_KEY_ID")
+                            .env("AWS_ROLE_ARN", role)
+                            .env("AWS_WEB_IDENTITY_TOKEN_FILE", &token);
+                    }
+                    command.env("AWS_ENDPOINT_URL_STS", url)
+                })
+                .await;
+            let message = bridge.shows("q", "NoCredentials").await;
+            assert!(message.starts_with("STS ") && message.len() < 200, "{url} {has_web_identity}: {message}");
+        }
+    }
 }

@@ -16,7 +16,8 @@ use tokio::process::Command;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::harness::{Bridge, Function, PATIENCE, Sqs, bodies, command, eventually, output, serve, terminate};
+use crate::harness::{Bridge, Function, PATIENCE, Sqs, bodies, eventually, output, serve, terminate, write_file};
+use crate::pods::{assignments, poller};
 
 #[tokio::test]
 async fn dev_settles_every_sample_order_and_exits() {
@@ -70,9 +71,9 @@ async fn sigterm_during_start_up_is_not_lost() {
     let pipe = folder.path().join("aws-config");
     assert!(Command::new("mkfifo").arg(&pipe).status().await.unwrap().success());
     let spec = json!({"queue": {"url": "http://127.0.0.1:1/0/q"}, "target": {"url": "http://127.0.0.1:1/"}});
-    let assignment = json!({"namespace": "default", "name": "q", "spec": spec}).to_string();
-    let mut child =
-        command().args(["poller", "--assignment", &assignment]).env("AWS_CONFIG_FILE", &pipe).spawn().unwrap();
+    let file = folder.path().join("assignments.json");
+    write_file(&file, &assignments(&[("q", spec)], &[]));
+    let mut child = poller(&file, "pod", "127.0.0.1:0").env("AWS_CONFIG_FILE", &pipe).spawn().unwrap();
 
     let writer = timeout(PATIENCE, tokio::fs::File::create(&pipe)).await.unwrap().unwrap();
     terminate(&child);

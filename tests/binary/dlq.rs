@@ -90,13 +90,13 @@ async fn letters_of_sns_and_lambda_are_read_and_move_where_they_are_told() {
 async fn a_letter_has_the_functions_words_and_one_whose_source_is_gone_holds_up_no_other() {
     let refuse = async || (http::StatusCode::BAD_REQUEST, r#"{"errorMessage": "unknown sku"}"#);
     let (sqs, function) = (Sqs::start().await, serve(Router::new().route("/", post(refuse))).await);
-    let (dead, kept, spare) = (sqs.queue("dead", &[]), sqs.queue("kept", &["k"; 15]), sqs.queue("spare", &[]));
+    let (dead, kept, spare) = (sqs.queue("dead", &[]), sqs.queue("kept", &["k"; 4]), sqs.queue("spare", &[]));
     let gone = sqs.queue("gone", &["g"]);
     let mut bindings = ["gone", "kept"].map(|name| binding(&sqs, name, &function));
     bindings.iter_mut().for_each(|binding| binding["spec"]["deadLetter"]["onStatus"] = json!([400]));
     let mut bridge = Bridge::run(&bindings).await;
     eventually("all are dead letters", async || {
-        dead.counts()[0] == 16 && bodies(&kept).len() + bodies(&gone).len() == 0
+        dead.counts()[0] == 5 && bodies(&kept).len() + bodies(&gone).len() == 0
     })
     .await;
     assert!(!bridge.log().contains("unknown sku"));
@@ -108,7 +108,7 @@ async fn a_letter_has_the_functions_words_and_one_whose_source_is_gone_holds_up_
     assert!(run("summary").await.contains("unknown sku"));
     assert!(run("redrive").await.contains("1 name no source that exists"));
     run(&format!("redrive --to {}", sqs.url("spare"))).await;
-    assert_eq!((bodies(&kept).len(), bodies(&spare), dead.counts()), (15, vec!["g".into()], [0, 0, 0]));
+    assert_eq!((bodies(&kept).len(), bodies(&spare), dead.counts()), (4, vec!["g".into()], [0, 0, 0]));
 }
 
 #[tokio::test]

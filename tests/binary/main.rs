@@ -12,6 +12,7 @@ mod layers;
 mod manifests;
 mod migration;
 mod monitoring;
+mod pods;
 mod replies;
 mod surroundings;
 mod targets;

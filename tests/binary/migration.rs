@@ -131,3 +131,24 @@ async fn the_manuals_manifests_pass_check_and_completions_know_the_commands() {
     }
     assert!(run(&["completions", "bash"], "").await.1.contains("iam-policy"));
 }
+
+#[tokio::test]
+async fn import_fills_a_pool_whose_policy_has_its_queues_and_its_members_roles() {
+    let (_, manifests, _) = run(&["import", "--pool", "shop"], MAPPINGS).await;
+    let mut bindings = documents::parse(&manifests).unwrap();
+    assert!(bindings.len() == 5 && bindings.iter().all(|binding| binding["spec"]["pods"]["pool"] == "shop"));
+    let role = "arn:aws:iam::111122223333:role/own";
+    let own = json!({"queue": {"arn": "arn:aws:sqs:eu-west-1:1:own"}, "target": {"url": "http://f/"}, "auth": {"assumeRole": {"arn": role}}, "pods": {"pool": "shop"}});
+    bindings.push(binding("own", &own));
+    let list = |bindings: &[Value]| json!({"items": bindings}).to_string();
+    for choice in [&["--pool", "shop"][..], &["shop"], &[]] {
+        let (_, policy, notes) = run(&[&["iam-policy", "-f", "-"], choice].concat(), &list(&bindings)).await;
+        assert_eq!(policy.parse::<Value>().unwrap()["Statement"][1]["Resource"], json!([role]));
+        assert!(policy.contains(":orders") && !policy.contains(":own") && notes.contains("own has an identity"));
+    }
+
+    bindings[5]["spec"]["pods"]["priorityClassName"] = json!("high");
+    let (succeeded, _, error) = run(&["check", "-f", "-"], &list(&bindings)).await;
+    assert!(!succeeded && error.contains("spec.pods.priorityClassName: differs"), "{error}");
+    assert!(run(&["import", "--pool", "Not A Name"], "").await.2.contains("not a pool's name"));
+}

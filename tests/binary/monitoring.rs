@@ -12,7 +12,8 @@ use crate::harness::{Bridge, Sqs, eventually, serve};
 #[test]
 fn the_manual_lists_exactly_the_declared_metrics() {
     let metrics = Metrics::new().unwrap();
-    BindingMetrics::new(&metrics, &manifest::read("examples/sandbox.yaml".as_ref()).unwrap()[0]).unwrap();
+    let _binding =
+        BindingMetrics::new(&metrics, &manifest::read("examples/sandbox.yaml".as_ref()).unwrap()[0]).unwrap();
     ControllerMetrics::new(&metrics).unwrap();
     HostMetrics::new(&metrics).unwrap();
     let row = |(name, labels, help): (String, Vec<String>, String)| {

@@ -9,6 +9,7 @@
 - spec: {batchSize: 1, batchingWindow: 1m30.5s, limits: {concurrency: 1}}
 - spec: {scaling: {minimumPollers: 200}, pods: {minReplicas: 3, nodeSelector: {disk: ssd}}}
 - spec: {limits: {}, pods: {minReplicas: 2}}
+- spec: {pods: {pool: shop}, scaling: {minimumPollers: 200}}
 - spec: {pods: {resources: {limits: {memory: 0.5Gi}}}}
 - spec: {pods: {resources: {limits: {memory: "129e6"}}}}
 - spec:
@@ -57,6 +58,8 @@
 - {invalid: limits.concurrency, spec: {limits: {concurrency: 0}}}
 - {invalid: pods.minReplicas, spec: {limits: {concurrency: 5}, pods: {minReplicas: 2}}}
 - {invalid: pods.resources.limits.memory, beyondCel: true, spec: {pods: {resources: {limits: {memory: 32Mi}}}}}
+- {invalid: pods.pool, spec: {pods: {pool: Not.A.Name}}}
+- {invalid: pods.minReplicas, spec: {pods: {pool: shop, minReplicas: 2}}}
 - {invalid: pods.image, spec: {pods: {image: mine}}}
 - {invalid: batchSize, spec: {batchSize: 2, target: {url: "http://f/", format: Message}}}
 - {invalid: "filters[1].pattern", beyondCel: true, spec: {filters: [{pattern: '{"body": ["a"]}'}, {pattern: '{"body": "a"}'}]}}

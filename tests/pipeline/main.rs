@@ -5,6 +5,7 @@ mod adaptive;
 mod bad_deploys;
 mod batching;
 mod dead_letters;
+mod edits;
 mod efficiency;
 mod emulator;
 mod fifo;

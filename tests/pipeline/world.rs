@@ -3,16 +3,17 @@
 use std::cell::RefCell;
 use std::fmt::Display;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 use sqs_bridge::assignment::DEFAULT_MEMORY_LIMIT;
 use sqs_bridge::emulator::{Behaviour, Broker, MemoryQueue};
-use sqs_bridge::poller::{MemoryBudget, Poller};
+use sqs_bridge::poller::{MemoryBudget, Poller, Setup};
 use sqs_bridge::queue::Outgoing;
 use sqs_bridge::report::Reason;
-use sqs_bridge::report::Report;
+use sqs_bridge::report::{Claim, Report};
 use sqs_bridge::settings::Settings;
 use sqs_bridge::settings::manifest::Binding;
 use sqs_bridge::target::Target;
@@ -143,7 +144,7 @@ impl World {
 
     pub fn settings(&self, mut spec: Value) -> Settings {
         spec["queue"] = json!({"arn": self.queue.arn()});
-        spec["target"]["url"] = json!("http://function/");
+        spec["target"]["url"] = json!(spec["target"]["url"].as_str().unwrap_or("http://function/"));
         Settings::check(&serde_json::from_value(spec).unwrap()).unwrap()
     }
 
@@ -151,27 +152,43 @@ impl World {
         self.start_calling(self.function.clone(), spec)
     }
 
-    pub fn start_calling(&self, target: impl Target, spec: Value) -> Pod {
-        let binding = Binding { namespace: "test".into(), name: "test".into(), settings: self.settings(spec) };
+    pub fn start_calling<T: Target>(&self, target: T, spec: Value) -> Pod<T> {
+        let binding = self.binding(spec);
         let (metrics, stop) =
             (BindingMetrics::new(&Metrics::new().unwrap(), &binding).unwrap(), CancellationToken::new());
         let (sender, reports) = watch::channel(Report::default());
+        let (setup, taken) = (watch::Sender::new(self.setup(target, binding)), watch::Sender::new(Claim::NONE));
         let poller = Poller {
-            queue: self.network.clone(),
-            target,
-            share: binding.settings.capacity.shares.each,
-            binding,
+            setup: setup.subscribe(),
+            taken: taken.subscribe(),
             memory: self.shared_memory.clone().unwrap_or_else(|| MemoryBudget::new(self.memory_limit)),
             metrics: metrics.clone(),
             reports: sender,
             seed: self.rng.borrow_mut().u64(..),
         };
-        let task = if self.checks_invariants {
-            tokio::spawn(poller.run_checked(stop.clone()))
-        } else {
-            tokio::spawn(poller.run(stop.clone()))
-        };
-        Pod { task: AbortOnDropHandle::new(task), stop, reports, metrics }
+        let (checks_invariants, its_stop) = (self.checks_invariants, stop.clone());
+        let task = tokio::spawn(async move {
+            if checks_invariants { poller.run_checked(its_stop).await } else { poller.run(its_stop).await }
+        });
+        Pod { task: AbortOnDropHandle::new(task), stop, reports, metrics, setup, taken }
+    }
+
+    /// Gives a running pod a new spec.
+    pub fn edit(&self, pod: &Pod, spec: Value) {
+        self.edit_calling(pod, self.function.clone(), spec);
+    }
+
+    pub fn edit_calling(&self, pod: &Pod, function: Function, spec: Value) {
+        pod.setup.send_replace(self.setup(function, self.binding(spec)));
+    }
+
+    fn binding(&self, spec: Value) -> Binding {
+        Binding { namespace: "test".into(), name: "test".into(), settings: self.settings(spec) }
+    }
+
+    fn setup<T>(&self, target: T, binding: Binding) -> Arc<Setup<Network, T>> {
+        let share = binding.settings.capacity.shares.each;
+        Setup { queue: self.network.clone(), target, binding, share, version: String::new() }.into()
     }
 
     /// How many messages are in the queue, hidden or not.
@@ -195,14 +212,16 @@ pub fn names(queue: &MemoryQueue) -> Vec<String> {
 }
 
 /// Dropping it is SIGKILL.
-pub struct Pod {
+pub struct Pod<T = Function> {
+    setup: watch::Sender<Arc<Setup<Network, T>>>,
+    pub taken: watch::Sender<Claim>,
     task: AbortOnDropHandle<()>,
     stop: CancellationToken,
     reports: watch::Receiver<Report>,
     pub metrics: BindingMetrics,
 }
 
-impl Pod {
+impl<T> Pod<T> {
     pub fn report(&self) -> Report {
         self.reports.borrow().clone()
     }

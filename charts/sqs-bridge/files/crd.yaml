@@ -1080,14 +1080,22 @@ spec:
                     description: As in a pod's spec.
                     nullable: true
                     type: object
+                  pool:
+                    description: |-
+                      Bindings with the same pool name run together in the one pod of the Deployment NAME-sqs-pool.
+                      They must agree on auth.serviceAccountName and on the other fields of pods.
+                    maxLength: 54
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
                   priorityClassName:
                     description: As in a pod's spec.
                     nullable: true
                     type: string
                   resources:
                     description: |-
-                      Replaces the default requests (50m, 32Mi) and memory limit (512Mi). A poller holds messages
-                      in up to a quarter of its memory limit.
+                      Replaces the default requests (5m and 24Mi, or 64Mi for a pool) and memory limit (512Mi), and those
+                      of the chart. A pod holds messages in up to a quarter of its memory limit, which is 64Mi or more.
                     nullable: true
                     properties:
                       claims:
@@ -1381,9 +1389,9 @@ spec:
                   rule: self.maximumPollers >= self.minimumPollers
               suspend:
                 default: false
-                description: >-
-                  Stops receiving. What is held is still delivered, and one pod stays to report
-                  the backlog.
+                description: |-
+                  Stops receives and calls within seconds, also while the rest of the spec is invalid. Messages in
+                  hand stay hidden until it is false again, and one pod stays to report the backlog.
                 type: boolean
               target:
                 description: The function to call.
@@ -1557,6 +1565,9 @@ spec:
                 !(has(self.limits.concurrency) || has(self.limits.concurrencyPerEndpoint) ||
                 has(self.limits.messagesPerSecond))
             - fieldPath: .pods.minReplicas
+              message: a pool has one pod; remove minReplicas or the pool
+              rule: self.pods.minReplicas == 1 || !has(self.pods.pool)
+            - fieldPath: .pods.minReplicas
               message: every pod has a poller; lower it, or raise scaling.maximumPollers
               rule: self.pods.minReplicas <= self.scaling.maximumPollers
             - fieldPath: .limits.concurrencyPerEndpoint
@@ -1650,7 +1661,7 @@ spec:
                 nullable: true
                 type: string
               observedGeneration:
-                description: The generation of the spec that this status describes.
+                description: The latest generation of the spec that the pods run, or that is Stalled.
                 format: int64
                 nullable: true
                 type: integer

@@ -19,3 +19,15 @@ matchLabels:
   app.kubernetes.io/instance: {{ .Release.Name | quote }}
   app.kubernetes.io/component: controller
 {{- end -}}
+
+{{- /* The fields of pollers.defaults that are set, as JSON. A quantity may be written as a number. */}}
+{{- define "sqs-bridge.pollerDefaults" -}}
+{{- $set := dict }}
+{{- range $field, $value := deepCopy (.Values.pollers.defaults | default dict) }}
+{{- if $value }}{{ $_ := set $set $field $value }}{{ end }}
+{{- end }}
+{{- range $quantities := get $set "resources" | default dict }}
+{{- range $name, $quantity := $quantities }}{{ $_ := set $quantities $name (toJson $quantity | trimAll "\"") }}{{ end }}
+{{- end }}
+{{- toJson $set }}
+{{- end }}

@@ -51,6 +51,7 @@ spec:
             - --endpoints-role={{ include "sqs-bridge.name" . }}-endpoints
             - --poller-image-pull-policy={{ .Values.image.pullPolicy }}
             - {{ printf "--poller-env=%s" (toJson .Values.pollers.env | replace "$" "$$") | quote }}
+            - {{ printf "--poller-defaults=%s" (include "sqs-bridge.pollerDefaults" . | replace "$" "$$") | quote }}
             - --lease={{ include "sqs-bridge.name" . }}
             {{- range .Values.watchNamespaces }}
             - --watch-namespaces={{ . }}

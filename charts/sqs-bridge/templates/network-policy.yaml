@@ -17,6 +17,9 @@ spec:
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: {{ quote $.Release.Namespace }}}
           podSelector: {{- include "sqs-bridge.controllerSelector" $ | nindent 12 }}
+        # A pod with limits asks the one that it replaces what is free.
+        - podSelector:
+            matchLabels: {app.kubernetes.io/name: sqs-bridge, app.kubernetes.io/component: poller}
         {{- range $.Values.networkPolicy.scrapers }}
         - {{ toJson . }}
         {{- end }}

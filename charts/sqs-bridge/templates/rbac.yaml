@@ -5,7 +5,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "sqs-bridge.labels" . | nindent 4 }}
 ---
-# No Secrets, no writes to a binding's spec, and no deletes: owner references remove the children.
+# No Secrets, and no writes to a binding's spec. It deletes only what a binding leaves by moving into or out of a pool.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -20,7 +20,17 @@ rules:
     verbs: [patch]
   - apiGroups: [apps]
     resources: [deployments]
-    verbs: [get, list, watch, create, patch]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch, create, patch, delete]
+  # A change to a pod's annotation makes the kubelet pass new settings on at once.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [serviceaccounts]
     verbs: [get, list, watch, create, patch]
@@ -36,7 +46,7 @@ rules:
   # Kubernetes lets it grant only what it holds itself.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [rolebindings]
-    verbs: [get, list, watch, create, patch]
+    verbs: [get, list, watch, create, patch, delete]
 {{- /* The empty name stands for the whole cluster. */}}
 {{- range .Values.watchNamespaces | default (list "") }}
 ---

@@ -56,12 +56,16 @@ pub struct Limits {
 #[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Pods {
+    /// Bindings with the same pool name run together in the one pod of the Deployment NAME-sqs-pool.
+    /// They must agree on auth.serviceAccountName and on the other fields of pods.
+    #[schemars(regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"), length(max = 54))]
+    pub pool: Option<String>,
     /// The fewest pods to run, from 1 to 100.
     #[serde(default = "one")]
     #[schemars(range(min = 1, max = 100))]
     pub min_replicas: i32,
-    /// Replaces the default requests (50m, 32Mi) and memory limit (512Mi). A poller holds messages
-    /// in up to a quarter of its memory limit.
+    /// Replaces the default requests (5m and 24Mi, or 64Mi for a pool) and memory limit (512Mi), and those
+    /// of the chart. A pod holds messages in up to a quarter of its memory limit, which is 64Mi or more.
     pub resources: Option<ResourceRequirements>,
     /// Labels to add to the pods.
     pub labels: Option<BTreeMap<String, String>>,
@@ -80,6 +84,7 @@ pub struct Pods {
 impl Default for Pods {
     fn default() -> Self {
         Self {
+            pool: None,
             min_replicas: one(),
             resources: None,
             labels: None,

@@ -15,7 +15,7 @@ use serde_with::skip_serializing_none;
 
 pub use self::capacity::{Limits, Pods, Scaling};
 pub use self::failures::{Backoff, DeadLetter, Jitter, Retry};
-pub use self::queue::{Auth, QueueRef};
+pub use self::queue::{AssumeRole, Auth, QueueRef};
 pub use self::target::{Format, Header, Routing, Scheme, ServiceRef, Target};
 use super::status::QueueBindingStatus;
 
@@ -62,6 +62,11 @@ const HTTP_URL: &str = r"^https?://[^/@?#\s]+([/?][^#\s]*)?$";
         "message": "limits are exact because one pod enforces them; remove minReplicas or the limits",
     },
     {
+        "rule": "self.pods.minReplicas == 1 || !has(self.pods.pool)",
+        "fieldPath": ".pods.minReplicas",
+        "message": "a pool has one pod; remove minReplicas or the pool",
+    },
+    {
         "rule": "self.pods.minReplicas <= self.scaling.maximumPollers",
         "fieldPath": ".pods.minReplicas",
         "message": "every pod has a poller; lower it, or raise scaling.maximumPollers",
@@ -90,7 +95,8 @@ pub struct QueueBindingSpec {
     pub auth: Option<Auth>,
     /// The function to call.
     pub target: Target,
-    /// Stops receiving. What is held is still delivered, and one pod stays to report the backlog.
+    /// Stops receives and calls within seconds, also while the rest of the spec is invalid. Messages in
+    /// hand stay hidden until it is false again, and one pod stays to report the backlog.
     #[serde(default)]
     pub suspend: bool,
     /// The most messages in one call, from 1 to 10000. Above 10 needs a batchingWindow.

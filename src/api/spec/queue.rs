@@ -30,7 +30,7 @@ pub struct QueueRef {
 
 /// An AWS identity.
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Eq, Hash, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Auth {
     /// An existing ServiceAccount for the pods, in place of the one made for the binding.
@@ -44,7 +44,7 @@ pub struct Auth {
 }
 
 /// A Secret in the binding's namespace.
-#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Clone, Debug, Deserialize, Eq, Hash, JsonSchema, PartialEq, Serialize)]
 pub struct SecretRef {
     /// The Secret's name.
     #[schemars(regex(pattern = OBJECT_NAME), length(max = 253))]
@@ -53,7 +53,7 @@ pub struct SecretRef {
 
 /// An IAM role.
 #[skip_serializing_none]
-#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Clone, Debug, Deserialize, Eq, Hash, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AssumeRole {
     /// The role's ARN.

@@ -66,7 +66,7 @@ pub enum Routing {
 
 /// A port and path of a Service.
 #[skip_serializing_none]
-#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 pub struct ServiceRef {
     /// The Service's name.
     #[schemars(regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"), length(max = 63))]

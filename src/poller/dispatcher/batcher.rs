@@ -27,7 +27,7 @@ pub struct Batch {
     /// The FIFO groups that are closed until this batch is finished.
     groups: Vec<GroupId>,
     pub bytes: usize,
-    is_alone: bool,
+    pub is_alone: bool,
 }
 
 impl Batch {
@@ -74,6 +74,19 @@ impl Batcher {
             paused: HashMap::default(),
             groups: HashMap::default(),
         }
+    }
+
+    /// Changes the batch size, and each message's size to what `size_of` gives. All keep their places.
+    pub fn resize(&mut self, batch_size: usize, size_of: impl Fn(Key) -> usize) {
+        self.batch_size = batch_size;
+        let groups: Vec<_> = self.groups.keys().cloned().collect();
+        groups.iter().for_each(|group| self.close(group));
+        let behind = self.groups.values_mut().flat_map(|queue| &mut queue.behind);
+        for (key, entry) in self.ready.iter_mut().chain(&mut self.paused).chain(behind) {
+            entry.size = size_of(*key);
+        }
+        self.ready_bytes = self.ready.values().map(|entry| entry.size).sum();
+        groups.iter().for_each(|group| self.advance(group));
     }
 
     /// How many messages could go in a call now.

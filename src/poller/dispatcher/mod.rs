@@ -53,6 +53,7 @@ struct OpenCall {
     history: History,
     request_id: Uuid,
     permit: Permit,
+    deadline: Instant,
 }
 
 /// A batch whose messages now need a fate. Its FIFO groups stay closed until it is finished.
@@ -70,7 +71,7 @@ pub enum CallResult {
 }
 
 /// How a message is to wait for its call.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Placement {
     /// It gets a call to itself.
     pub alone: bool,
@@ -84,6 +85,8 @@ pub struct Supply {
     pub round_trip: Duration,
     /// No more messages can come for now, so there is no use in waiting for a fuller batch.
     pub has_stopped: bool,
+    /// No call may start.
+    pub is_suspended: bool,
 }
 
 pub struct Dispatcher {
@@ -124,6 +127,28 @@ impl Dispatcher {
             rng: rng.fork(),
             settings,
         }
+    }
+
+    /// Open calls go on as they are. What waits is cut into batches again, from its records as they now are.
+    pub fn reconfigure(&mut self, settings: Arc<Settings>, share: Share, table: &InFlight, now: Instant) {
+        let is_another_function = settings.target.destination != self.settings.target.destination;
+        self.limiter.reconfigure(&settings, share, is_another_function, now);
+        if is_another_function {
+            (self.health, self.size_limit) = (Health::new(&mut self.rng), SizeLimit::default());
+        }
+        (self.settings, self.target) = (settings, TargetRefresh::new(now));
+        for batch in self.retries.take_all() {
+            self.put_back(&batch, table, now);
+        }
+        self.batcher.resize(self.settings.batch_size, |key| table[key].record.size());
+    }
+
+    /// Breaks up a batch whose messages wait again.
+    fn put_back(&mut self, batch: &Batch, table: &InFlight, now: Instant) {
+        for &key in batch.keys.iter().filter(|key| table.is_waiting(**key)) {
+            self.push(key, Placement { alone: batch.is_alone, is_paused: false }, table, now);
+        }
+        self.batcher.finish(batch);
     }
 
     pub fn set_ceilings(&mut self, ceilings: Ceilings) {
@@ -201,6 +226,9 @@ impl Dispatcher {
         if self.target.take_if_due(now) {
             return Some(Action::RefreshTarget);
         }
+        if supply.is_suspended || !self.target.has_been_ready() {
+            return None;
+        }
         loop {
             let retry_size = self.retries.next_size(now);
             let has_turn = self.is_probe_due(now) || (retry_size.is_none() && self.takes_new_batches(now));
@@ -257,7 +285,7 @@ impl Dispatcher {
         let request_id = uuid::Builder::from_random_bytes(self.rng.u128(..).to_ne_bytes()).into_uuid();
         let permit = self.limiter.start(batch.keys.len(), now);
         self.latest_call += 1;
-        self.calls.insert(self.latest_call, OpenCall { batch, history, request_id, permit });
+        self.calls.insert(self.latest_call, OpenCall { batch, history, request_id, permit, deadline });
         Action::Call { id: self.latest_call, request_id, records }
     }
 
@@ -312,11 +340,8 @@ impl Dispatcher {
         self.metrics.count_failures(Some(Reason::TargetRefusing), batch.keys.len());
         self.limiter.end(permit, Ending::RefusedForContent, now);
         self.size_limit.refused(batch.bytes, now);
-        for &key in &batch.keys {
-            table.transition(key, State::Waiting);
-            self.push(key, Placement::default(), table, now);
-        }
-        self.batcher.finish(&batch);
+        batch.keys.iter().for_each(|key| table.transition(*key, State::Waiting));
+        self.put_back(&batch, table, now);
         CallResult::Refused(batch.keys)
     }
 
@@ -328,7 +353,7 @@ impl Dispatcher {
         table: &mut InFlight,
         now: Instant,
     ) -> CallResult {
-        let OpenCall { batch, mut history, request_id, permit } = call;
+        let OpenCall { batch, mut history, request_id, permit, .. } = call;
         self.metrics.count_failures(Some(refusal.problem.reason), batch.keys.len());
         let has_connected = refusal.problem.reason != Reason::TargetUnreachable;
         self.retries.call_refused(&mut history, has_connected, self.latest_call);
@@ -349,7 +374,12 @@ impl Dispatcher {
         }
         let keys = batch.keys.clone();
         keys.iter().for_each(|key| table.transition(*key, State::Waiting));
-        self.retries.keep(batch, history, pause, now);
+        // An edit may have lowered the batch size during the call.
+        if keys.len() > self.settings.batch_size {
+            self.put_back(&batch, table, now);
+        } else {
+            self.retries.keep(batch, history, pause, now);
+        }
         CallResult::Refused(keys)
     }
 
@@ -425,7 +455,7 @@ impl Dispatcher {
     /// Lets time pass. It is called a few times a second.
     pub fn tick(&mut self, now: Instant) {
         self.health.tick(self.retries.len() > 0 || self.calls.len() == 1, now);
-        self.limiter.tick(!self.health.is_refusing() && !self.failures.is_failing(), now);
+        self.limiter.tick(!self.settings.suspend && !self.health.is_refusing() && !self.failures.is_failing(), now);
     }
 
     pub fn wakeups(&self) -> impl Iterator<Item = Option<Instant>> {

@@ -137,6 +137,12 @@ impl Retries {
         Some((batch, history))
     }
 
+    pub fn take_all(&mut self) -> Vec<Batch> {
+        self.due_messages = 0;
+        let all = std::mem::take(&mut self.due).into_values().chain(std::mem::take(&mut self.paused).into_values());
+        all.map(|(batch, _)| batch).collect()
+    }
+
     pub fn refused_share(&self) -> f64 {
         self.refused_share.get()
     }

@@ -85,6 +85,19 @@ impl Dispatcher {
         self.target.problem()
     }
 
+    /// When the last of the open calls times out.
+    pub fn latest_deadline(&self) -> Option<Instant> {
+        self.calls.values().map(|call| call.deadline).max()
+    }
+
+    pub fn has_slots(&self) -> bool {
+        self.limiter.slots().0 > 0
+    }
+
+    pub fn is_set_up(&self) -> bool {
+        self.target.has_been_ready()
+    }
+
     pub fn call_problem(&self) -> Option<&Problem> {
         self.health.problem()
     }

@@ -13,12 +13,13 @@ pub struct TargetRefresh {
     /// Absent while a refresh is under way.
     next: Option<Instant>,
     is_ready: bool,
+    has_been_ready: bool,
     problem: CurrentProblem,
 }
 
 impl TargetRefresh {
     pub fn new(now: Instant) -> Self {
-        Self { next: Some(now), is_ready: false, problem: CurrentProblem::default() }
+        Self { next: Some(now), is_ready: false, has_been_ready: false, problem: CurrentProblem::default() }
     }
 
     pub fn take_if_due(&mut self, now: Instant) -> bool {
@@ -27,11 +28,17 @@ impl TargetRefresh {
 
     pub fn done(&mut self, result: Result<(), Problem>, now: Instant) {
         (self.next, self.is_ready) = (Some(now + EVERY), result.is_ok());
+        self.has_been_ready |= self.is_ready;
         self.problem.set_or_clear(result.err());
     }
 
     pub fn is_ready(&self) -> bool {
         self.is_ready
+    }
+
+    /// Calls go on with what was last read, even while a refresh fails.
+    pub fn has_been_ready(&self) -> bool {
+        self.has_been_ready
     }
 
     pub fn problem(&self) -> Option<&Problem> {

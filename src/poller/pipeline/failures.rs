@@ -11,7 +11,7 @@ use super::route::Router;
 use crate::poller::dispatcher::{Ended, Placement};
 use crate::poller::failure::{Cause, Tries};
 use crate::poller::hold::{Failed, Release, Verdict};
-use crate::poller::in_flight::Key;
+use crate::poller::in_flight::{Key, State};
 use crate::poller::source::{DeadLetter, Return};
 use crate::queue::MAX_BATCH;
 use crate::queue::failure::{self, Failure};
@@ -165,7 +165,8 @@ fn repost(parts: &mut Parts, key: Key, count: fn(Tries) -> Tries, must_go_alone:
     let entry = &parts.table[key];
     let (tries, group) = (count(entry.tries), entry.group.clone());
     let record = Record::new(entry.record.message.clone().with_receive_count(tries.shown), &parts.origin());
-    parts.table.repost(key, tries, record);
+    parts.table.transition(key, State::Waiting);
+    parts.table.update(key, |entry| (entry.tries, entry.record) = (tries, record.into()));
     let alone = must_go_alone || parts.goes_alone(tries, now);
     parts.dispatcher.push(key, Placement { alone, is_paused: true }, &parts.table, now);
     match group {

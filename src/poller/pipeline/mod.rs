@@ -4,6 +4,7 @@
 //! or for [`Pipeline::next_wakeup`], and starts again.
 
 mod failures;
+mod handover;
 mod moves;
 mod report;
 mod route;
@@ -15,6 +16,7 @@ use fastrand::Rng;
 use tokio::time::Instant;
 use tracing::info;
 
+use self::handover::{Handover, Remaining};
 use self::report::Reporter;
 use self::route::Router;
 use super::dispatcher::{CallResult, Ceilings, Dispatcher, Supply};
@@ -25,7 +27,7 @@ use super::memory::Usage;
 use super::protocol::{Action, Completion};
 use super::source::{Event, Source, Urgency};
 use crate::queue::CALL_DEADLINE;
-use crate::report::Report;
+use crate::report::{Claim, Report};
 use crate::scaling::Share;
 use crate::settings::Settings;
 use crate::settings::manifest::Binding;
@@ -37,6 +39,9 @@ const GROUP_LINGER: f64 = 0.02;
 
 /// A drain ends this long before the pod would be killed.
 const EXIT_MARGIN: Duration = Duration::from_secs(2);
+
+/// After a suspend, what is in hand may still start for this long, so that little stays hidden meanwhile.
+const SUSPEND_AFTER: Duration = Duration::from_millis(1500);
 
 /// The four owners of the poller's state.
 struct Parts {
@@ -86,6 +91,9 @@ pub struct Pipeline {
     parts: Parts,
     router: Router,
     reporter: Reporter,
+    handover: Handover,
+    /// When calls stop, if the binding is suspended.
+    suspended_from: Option<Instant>,
     endpoints: usize,
     /// What the process has left, and how many calls of ours were open when that was read.
     free_memory: (Usage, usize),
@@ -118,8 +126,39 @@ impl Pipeline {
             drain: None,
         };
         let router = Router::new(settings.clone(), metrics.clone(), rng, now);
+        let (handover, suspended_from) = (Handover::default(), settings.suspend.then_some(now));
         let reporter = Reporter::new(namespace, name, settings, share, metrics);
-        Self { parts, router, reporter, endpoints: 1, free_memory: Default::default() }
+        Self { parts, router, reporter, handover, suspended_from, endpoints: 1, free_memory: Default::default() }
+    }
+
+    /// Takes on new settings for the same queue. Calls that are open finish as they began.
+    pub fn reconfigure(&mut self, settings: Settings, share: Share, now: Instant) {
+        self.suspended_from = settings.suspend.then(|| self.suspended_from.unwrap_or(now + SUSPEND_AFTER));
+        self.parts.settings = Arc::new(settings);
+        self.parts.source.reconfigure(self.parts.settings.clone(), now);
+        self.reporter.reconfigure(self.parts.settings.clone(), share);
+        self.router.reconfigure(&mut self.parts, share, now);
+    }
+
+    /// Takes in what other pollers of the binding may be using of its limits.
+    pub fn set_taken(&mut self, taken: Claim) {
+        self.handover.set_taken(taken);
+    }
+
+    /// The number of open calls, if the poller is draining and no other call is coming.
+    pub fn last_calls(&self) -> Option<usize> {
+        let remaining = self.remaining();
+        (self.is_draining() && remaining.coming_calls == 0).then_some(remaining.open_calls)
+    }
+
+    fn remaining(&self) -> Remaining {
+        let Parts { source, table, dispatcher, hold, settings, .. } = &self.parts;
+        let messages = table.waiting() + hold.len() + source.asked_for();
+        Remaining { open_calls: dispatcher.open_calls(), coming_calls: messages.div_ceil(settings.batch_size) }
+    }
+
+    fn is_suspended(&self, now: Instant) -> bool {
+        self.suspended_from.is_some_and(|from| now >= from)
     }
 
     /// Takes in how many endpoints the function has, and how much memory the process has left.
@@ -151,12 +190,18 @@ impl Pipeline {
         while let Some(lapse) = self.parts.source.next_lapsed(now) {
             moves::take_lapse(&mut self.parts, &lapse, now);
         }
-        self.router.release_held(&mut self.parts, now);
+        if !self.is_suspended(now) || self.is_draining() {
+            self.router.release_held(&mut self.parts, now);
+        }
+        if self.is_draining() {
+            self.handover.wind_down(self.remaining(), now);
+        }
         self.next_call(now).or_else(|| self.next_sqs_call(now)).or_else(|| self.next_receive(now))
     }
 
     fn next_call(&mut self, now: Instant) -> Option<Action> {
-        if self.parts.drain.is_some_and(|drain| now >= drain.last_call) {
+        let is_suspended = self.is_suspended(now);
+        if self.parts.drain.is_some_and(|drain| now >= drain.last_call || is_suspended) {
             for key in self.parts.table.keys_where(|state| state == State::Waiting) {
                 moves::abandon(&mut self.parts, key, now);
             }
@@ -164,19 +209,26 @@ impl Pipeline {
         }
         let can_hold = self.parts.can_hold() && self.parts.hold.is_within_its_share();
         self.parts.dispatcher.set_pace(can_hold, now);
-        self.set_ceilings();
+        self.set_ceilings(now);
         if self.parts.dispatcher.is_short_of_pollers() && self.reporter.can_add_pollers() {
             self.reporter.rescale(&self.parts, self.is_short_of_memory(), now);
-            self.set_ceilings();
+            self.set_ceilings(now);
         }
-        let has_stopped = self.is_draining() || self.is_short_of_memory();
+        let has_stopped = self.is_draining() || self.parts.settings.suspend || self.is_short_of_memory();
         let Parts { source, table, dispatcher, .. } = &mut self.parts;
-        dispatcher.next_action(table, Supply { round_trip: source.round_trip(), has_stopped }, now)
+        let action =
+            dispatcher.next_action(table, Supply { round_trip: source.round_trip(), has_stopped, is_suspended }, now);
+        if matches!(action, Some(Action::Call { .. })) {
+            self.handover.call_started(now);
+        }
+        action
     }
 
-    fn set_ceilings(&mut self) {
+    fn set_ceilings(&mut self, now: Instant) {
+        let share_of_limits = self.handover.share(self.parts.settings.capacity.limits, self.endpoints, now);
         let affordable_calls = self.parts.dispatcher.open_calls() + self.free_memory().calls;
-        let ceilings = Ceilings { pollers: self.reporter.pollers(), endpoints: self.endpoints, affordable_calls };
+        let ceilings =
+            Ceilings { pollers: self.reporter.pollers(), endpoints: self.endpoints, affordable_calls, share_of_limits };
         self.parts.dispatcher.set_ceilings(ceilings);
     }
 
@@ -247,15 +299,19 @@ impl Pipeline {
         self.router.tick(now);
         let is_short_of_memory = self.is_short_of_memory();
         self.reporter.rescale(&self.parts, is_short_of_memory, now);
-        self.reporter.report(&mut self.parts, is_short_of_memory, now)
+        let claim = self.handover.claim(self.parts.dispatcher.open_calls());
+        Report { claim, ..self.reporter.report(&mut self.parts, is_short_of_memory, now) }
     }
 
     /// Stops receiving. Open receives finish, since SQS would hand messages to an abandoned one.
     pub fn drain(&mut self, now: Instant) {
-        self.parts.drain.get_or_insert_with(|| {
-            info!(held = self.parts.table.len(), "draining; an open long poll can take 20 s to end");
-            let ends = now + self.parts.settings.grace_period() - EXIT_MARGIN;
-            Drain { last_call: ends - self.parts.settings.target.timeout - CALL_DEADLINE, ends }
+        let Parts { settings, table, dispatcher, drain, .. } = &mut self.parts;
+        drain.get_or_insert_with(|| {
+            info!(held = table.len(), "draining; an open long poll can take 20 s to end");
+            let ends = now + settings.grace_period() - EXIT_MARGIN;
+            // A call that began before an edit may have a longer timeout than the settings now say.
+            let settles = dispatcher.latest_deadline().map_or(ends, |deadline| deadline + CALL_DEADLINE);
+            Drain { last_call: ends - settings.target.timeout - CALL_DEADLINE, ends: ends.max(settles) }
         });
     }
 

@@ -32,10 +32,18 @@ impl Reporter {
         share: Share,
         metrics: BindingMetrics,
     ) -> Self {
+        let mut reporter =
+            Self { namespace, name, settings: settings.clone(), metrics, autoscaler: Autoscaler::new(share), share };
+        reporter.reconfigure(settings, share);
+        reporter
+    }
+
+    pub fn reconfigure(&mut self, settings: Arc<Settings>, share: Share) {
         let shares = settings.capacity.shares;
-        metrics.minimum_pollers.set(settings.capacity.pollers.floor.into());
-        metrics.maximum_pollers.set((shares.each.cap * shares.most_pods).into());
-        Self { namespace, name, settings, metrics, autoscaler: Autoscaler::new(share), share }
+        self.metrics.minimum_pollers.set(settings.capacity.pollers.floor.into());
+        self.metrics.maximum_pollers.set((shares.each.cap * shares.most_pods).into());
+        self.autoscaler.set_share(share);
+        (self.settings, self.share) = (settings, share);
     }
 
     pub fn pollers(&self) -> u32 {
@@ -87,7 +95,9 @@ impl Reporter {
     pub fn report(&self, parts: &mut Parts, is_short_of_memory: bool, now: Instant) -> Report {
         let message_problem = parts.source.message_problem(now);
         let Parts { source, table, dispatcher, hold, .. } = &*parts;
-        let degraded = message_problem.or_else(|| call_problem(parts, now)).or_else(|| source.lesser_problem());
+        let degraded = message_problem
+            .or_else(|| call_problem(parts, now).filter(|_| !self.settings.suspend))
+            .or_else(|| source.lesser_problem());
         let report = Report {
             namespace: self.namespace.clone(),
             name: self.name.clone(),
@@ -99,8 +109,10 @@ impl Reporter {
             backlog: source.backlog(),
             events_per_second: dispatcher.events_per_second(now),
             open_calls: dispatcher.open_calls(),
+            open_receives: source.open_receives(),
             held_messages: table.len(),
             held_bytes: table.bytes(),
+            ..Report::default()
         };
         self.metrics.held_messages.set(report.held_messages as f64);
         self.metrics.held_failures.set(hold.len() as f64);
@@ -115,9 +127,13 @@ impl Reporter {
         let (problem, has_answered) = match source.queue() {
             None => (source.describe_problem().or(dispatcher.setup_problem()), false),
             Some(_) if self.settings.suspend => (source.describe_problem(), true),
-            Some(_) => (dispatcher.setup_problem().or(source.flow_problem()), source.has_answered_a_receive()),
+            // While an outgoing pod uses all of the limits, there is nothing to receive for.
+            Some(_) => {
+                let has_answered = source.has_answered_a_receive() || !dispatcher.has_slots();
+                (dispatcher.setup_problem().or(source.flow_problem()), has_answered && dispatcher.is_set_up())
+            }
         };
-        if problem.is_none() && !has_answered {
+        if problem.is_none() && (!has_answered || source.is_outdated()) {
             return Some(Problem::new(Reason::Starting, "waiting for the queue's first answer"));
         }
         problem.cloned()

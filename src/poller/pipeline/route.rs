@@ -14,6 +14,7 @@ use crate::poller::in_flight::{Entry, GroupId, Key, State};
 use crate::poller::source::Delivery;
 use crate::queue::{Message, sns};
 use crate::report::Problem;
+use crate::scaling::Share;
 use crate::settings::Settings;
 use crate::target::{self, ItemFailure, Outcome, Record};
 use crate::telemetry::logs::LogRateLimiter;
@@ -47,8 +48,7 @@ impl Router {
                 continue;
             }
             let entry = self.open(message, &origin, parts);
-            let (record, alone) = (&entry.record, parts.goes_alone(entry.tries, now));
-            let passes = self.settings.filters.pass(|| record.message.body.text(), || record.metadata());
+            let (passes, alone) = (self.passes_filters(&entry.record), parts.goes_alone(entry.tries, now));
             let key = parts.table.insert(entry);
             is_paused = !parts.source.keep_hidden(key, &parts.table, terms, now);
             if passes {
@@ -63,7 +63,6 @@ impl Router {
         }
     }
 
-    /// Takes the message out of any SNS envelope, and renders its record.
     fn open(&self, message: Message, origin: &target::Source, parts: &Parts) -> Entry {
         let group: Option<GroupId> = self.settings.queue.is_fifo().then(|| message.group().unwrap_or_default().into());
         // With no limit on tries a group is given back whole, and its count is what sets poison apart.
@@ -72,13 +71,41 @@ impl Router {
             .is_some_and(|group| parts.dispatcher.knows(group) && parts.policy().last_attempt().is_some());
         let tries = Tries::on_receive(message.receive_count(), is_follower && parts.source.may_change_visibility());
         let (receipt, sent) = (message.receipt_handle.clone(), message.sent_at());
-        let inside = if self.settings.unwrap_sns { sns::unwrap(&message) } else { None };
-        let (message, envelope) = match inside {
-            Some(inside) => (inside, Some(Box::new(message))),
-            None => (message, None),
-        };
-        let record = Arc::new(Record::new(message, origin));
+        let (record, envelope) = self.render(message, origin);
         Entry { record, envelope, receipt, group, sent, tries, left_alone_until: None }
+    }
+
+    /// Gives the message's record, and the SNS envelope that it was taken out of.
+    fn render(&self, message: Message, origin: &target::Source) -> (Arc<Record>, Option<Box<Message>>) {
+        let inside = if self.settings.unwrap_sns { sns::unwrap(&message) } else { None };
+        match inside {
+            Some(inside) => (Record::new(inside, origin).into(), Some(message.into())),
+            None => (Record::new(message, origin).into(), None),
+        }
+    }
+
+    fn passes_filters(&self, record: &Record) -> bool {
+        self.settings.filters.pass(|| record.message.body.text(), || record.metadata())
+    }
+
+    /// Treats the messages that wait as if they had been received under the new settings.
+    pub fn reconfigure(&mut self, parts: &mut Parts, share: Share, now: Instant) {
+        self.settings = parts.settings.clone();
+        let waiting = parts.table.keys_where(|state| state == State::Waiting);
+        for &key in &waiting {
+            let entry = &parts.table[key];
+            let rendered =
+                self.render(entry.as_received().clone().with_receive_count(entry.tries.shown), &parts.origin());
+            parts.table.update(key, |entry| (entry.record, entry.envelope) = rendered);
+        }
+        parts.dispatcher.reconfigure(self.settings.clone(), share, &parts.table, now);
+        for key in waiting {
+            if !self.passes_filters(&parts.table[key].record) {
+                parts.dispatcher.withdraw_alone(key, &parts.table);
+                self.metrics.filtered_out.inc();
+                moves::delete(parts, key, DeleteReason::Filtered, now);
+            }
+        }
     }
 
     /// Gives each message of an ended call its fate.

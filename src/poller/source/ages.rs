@@ -11,11 +11,12 @@ pub struct Ages {
     failed: Option<(SystemTime, Instant)>,
     /// Since when the queue has had a backlog, and nothing was deleted.
     standing_since: Option<Instant>,
+    backlog: u64,
 }
 
 impl Ages {
     pub fn new(epoch: (Instant, SystemTime)) -> Self {
-        Self { epoch, failed: None, standing_since: None }
+        Self { epoch, failed: None, standing_since: None, backlog: 0 }
     }
 
     pub fn seconds_since(&self, sent: SystemTime, now: Instant) -> f64 {
@@ -28,8 +29,11 @@ impl Ages {
         }
     }
 
-    pub fn backlog_read(&mut self, backlog: u64, now: Instant) {
-        self.standing_since = (backlog > 0).then(|| self.standing_since.unwrap_or(now));
+    /// Messages in flight that are not ours, or a backlog that has shrunk, may be another consumer's doing.
+    pub fn backlog_read(&mut self, backlog: u64, others_are_in_flight: bool, now: Instant) {
+        let has_shrunk = backlog < std::mem::replace(&mut self.backlog, backlog);
+        let is_standing = backlog > 0 && !others_are_in_flight && !has_shrunk;
+        self.standing_since = is_standing.then(|| self.standing_since.unwrap_or(now));
     }
 
     pub fn deleted(&mut self) {

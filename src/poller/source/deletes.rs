@@ -128,6 +128,10 @@ impl Deletes {
         self.queue.iter().map(|queued| queued.key).chain(self.sending.iter().copied()).chain(paused)
     }
 
+    pub fn end_pause(&mut self, now: Instant) {
+        self.gate.end_pause(now);
+    }
+
     pub fn gate(&self) -> &Gate {
         &self.gate
     }

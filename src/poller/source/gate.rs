@@ -62,6 +62,10 @@ impl Gate {
         }
     }
 
+    pub fn end_pause(&mut self, now: Instant) {
+        self.backoff.end_pause(now);
+    }
+
     pub fn open_calls(&self) -> usize {
         self.open_calls
     }

@@ -85,6 +85,13 @@ impl Source {
         }
     }
 
+    /// The queue must be the same one.
+    pub fn reconfigure(&mut self, settings: Arc<Settings>, now: Instant) {
+        self.receiver.reconfigure(settings.batch_size, now);
+        self.deletes.end_pause(now);
+        self.refresh.reconfigure(settings, now);
+    }
+
     /// The next call that is not a receive.
     pub fn next_sqs_call(
         &mut self,
@@ -142,7 +149,7 @@ impl Source {
         match completion {
             SqsCompletion::Described(result) => {
                 if let Ok(info) = &result {
-                    self.ages.backlog_read(info.visible, now);
+                    self.ages.backlog_read(info.visible, info.not_visible > table.len() as u64, now);
                     self.receiver.note_depth(info.visible);
                 }
                 self.refresh.described(result, started, now);
@@ -331,6 +338,11 @@ impl Source {
 
     pub fn open_receives(&self) -> usize {
         self.receiver.gate().open_calls()
+    }
+
+    /// The most messages that the open receives can bring.
+    pub fn asked_for(&self) -> usize {
+        self.receiver.asked_for()
     }
 
     /// The receives and deletes that are open. Other calls are few.

@@ -77,6 +77,11 @@ impl Receiver {
         }
     }
 
+    pub fn reconfigure(&mut self, batch_size: usize, now: Instant) {
+        self.batch_size = batch_size;
+        self.gate.end_pause(now);
+    }
+
     /// `free` is the memory that is left, and is absent if the poller holds nothing.
     pub fn next(
         &mut self,
@@ -119,7 +124,8 @@ impl Receiver {
         room.max(least).min(MAX_BATCH)
     }
 
-    fn asked_for(&self) -> usize {
+    /// The most messages that the open receives can bring.
+    pub fn asked_for(&self) -> usize {
         self.open_by_size.iter().enumerate().map(|(size, count)| size * count).sum()
     }
 

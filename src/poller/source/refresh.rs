@@ -64,6 +64,7 @@ pub struct Refresh {
     queue: Option<QueueInfo>,
     dead_letter_queue: Option<DeadLetterQueue>,
     may_change_visibility: Option<bool>,
+    is_outdated: bool,
     describe_gate: Gate,
     describe: Schedule,
     describe_dead_letters: Schedule,
@@ -80,6 +81,7 @@ impl Refresh {
             queue: None,
             dead_letter_queue: None,
             may_change_visibility: None,
+            is_outdated: false,
             describe_gate: Gate::new(Operation::Describe, rng),
             describe: due_now(),
             describe_dead_letters: due_now(),
@@ -87,6 +89,23 @@ impl Refresh {
             visibility_problem: CurrentProblem::default(),
             dead_letter_problem: CurrentProblem::default(),
         }
+    }
+
+    /// Reads everything again, as the identity or the dead-letter queue may have changed.
+    pub fn reconfigure(&mut self, settings: Arc<Settings>, now: Instant) {
+        (self.settings, self.is_outdated) = (settings, true);
+        if let Some(queue) = self.queue.clone() {
+            self.find_dead_letter_queue(&queue);
+        }
+        self.describe_gate.end_pause(now);
+        for schedule in [&mut self.describe, &mut self.describe_dead_letters, &mut self.probe] {
+            schedule.next = Some(now);
+        }
+    }
+
+    /// Whether the queue has yet to be read with the current settings.
+    pub fn is_outdated(&self) -> bool {
+        self.is_outdated
     }
 
     pub fn next(&mut self, now: Instant) -> Option<SqsAction> {
@@ -106,6 +125,7 @@ impl Refresh {
     }
 
     pub fn described(&mut self, result: Result<QueueInfo, QueueError>, started: Instant, now: Instant) {
+        self.is_outdated = false;
         match result {
             Ok(info) => {
                 self.describe_gate.succeeded();

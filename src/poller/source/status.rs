@@ -37,6 +37,11 @@ impl Source {
         self.receiver.gate().problem().or(self.deletes.gate().problem())
     }
 
+    /// Whether the queue has yet to be read with the current settings.
+    pub fn is_outdated(&self) -> bool {
+        self.refresh.is_outdated()
+    }
+
     pub fn has_answered_a_receive(&self) -> bool {
         self.receiver.has_answered()
     }

@@ -130,7 +130,7 @@ async fn run(case: &Case) -> Score {
     }
 }
 
-fn print_line(pod: &Pod, elapsed: Duration, is_measured: bool) {
+fn print_line(pod: &Pod<Model>, elapsed: Duration, is_measured: bool) {
     let (report, metrics) = (pod.report(), &pod.metrics);
     let (slots, invoked, failed) = (metrics.slots.get(), metrics.invoked.get(), metrics.failures());
     let Report { open_calls, held_messages, limited_by, .. } = report;

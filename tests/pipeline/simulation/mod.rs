@@ -140,8 +140,18 @@ impl Simulation {
             1 if self.has_faults => self.pods[pod] = self.world.start(self.spec.clone()),
             2 if self.has_faults => self.change_sqs_faults(),
             3 | 4 => self.change_function(),
+            5 => self.edit(pod),
             _ => self.send(),
         }
+    }
+
+    /// The edit stays within the world's spec, so that the checks still know the most that a call may hold.
+    fn edit(&mut self, pod: usize) {
+        let mut spec = self.spec.clone();
+        spec["batchSize"] = json!(self.rng.u64(1..=spec["batchSize"].as_u64().unwrap()));
+        spec["unwrapSns"] = json!(self.rng.bool());
+        spec["target"]["url"] = json!(pick(&mut self.rng, &["http://function/", "http://other/"]));
+        self.world.edit(&self.pods[pod], spec);
     }
 
     fn send(&mut self) {

@@ -121,6 +121,26 @@ impl ConcurrencyLimit {
         }
     }
 
+    pub fn reconfigure(&mut self, stated: Stated, timeout: Duration) {
+        if stated.ramp_to > self.stated.ramp_to {
+            self.ramp = Some(self.limit as f64);
+        }
+        if timeout != self.timeout {
+            self.timeouts = Timeouts::new(timeout);
+        }
+        (self.stated, self.timeout) = (stated, timeout);
+        self.set_limit(self.limit);
+    }
+
+    /// Forgets all measurements. The calls that are open went to another function.
+    pub fn start_afresh(&mut self, open_calls: usize, now: Instant) {
+        let round = std::mem::take(&mut self.round);
+        *self = Self { round, ..Self::new(self.stated, self.timeout, now) };
+        self.round.restart(Length::Quick);
+        self.set_limit(open_calls + OPENING_CALLS);
+        self.ramp = Some(self.limit as f64);
+    }
+
     pub fn limit(&self) -> usize {
         self.limit
     }

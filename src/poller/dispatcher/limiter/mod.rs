@@ -50,6 +50,8 @@ pub struct Ceilings {
     pub endpoints: usize,
     /// How many calls there is memory for, those that are open included.
     pub affordable_calls: usize,
+    /// How many calls the binding's limits leave this poller, while it shares them with another.
+    pub share_of_limits: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -87,20 +89,29 @@ pub struct Limiter {
 impl Limiter {
     pub fn new(settings: &Settings, share: Share, now: Instant) -> Self {
         let limits = settings.capacity.limits;
-        let ready_pollers = if settings.capacity.has_head_start { share.floor } else { 0 };
-        let stated = Stated {
-            ceiling: (share.cap as usize * CALLS_PER_POLLER).min(limits.concurrency.unwrap_or(usize::MAX)),
-            may_add_pods: share.cap < settings.capacity.pollers.cap,
-            ramp_to: (ready_pollers as usize * CALLS_PER_POLLER).max(limits.concurrency.unwrap_or_default()),
-        };
         Self {
             limits,
-            ceilings: Ceilings { pollers: share.floor, endpoints: 1, affordable_calls: 1 },
-            concurrency: ConcurrencyLimit::new(stated, settings.target.timeout, now),
+            ceilings: Ceilings { pollers: share.floor, endpoints: 1, affordable_calls: 1, share_of_limits: None },
+            concurrency: ConcurrencyLimit::new(stated(settings, share), settings.target.timeout, now),
             pacer: Pacer::new(now),
             rate_limit: limits.messages_per_second.map(|per_second| RateLimit::new(per_second, now)),
             open_calls: 0,
             pressure: None,
+        }
+    }
+
+    /// What was learnt of the function's capacity is kept, unless it `is_another_function`.
+    pub fn reconfigure(&mut self, settings: &Settings, share: Share, is_another_function: bool, now: Instant) {
+        self.limits = settings.capacity.limits;
+        self.rate_limit = self.limits.messages_per_second.map(|per_second| {
+            let mut limit = self.rate_limit.take().unwrap_or_else(|| RateLimit::new(per_second, now));
+            limit.set_rate(per_second);
+            limit
+        });
+        self.concurrency.reconfigure(stated(settings, share), settings.target.timeout);
+        if is_another_function {
+            self.concurrency.start_afresh(self.open_calls, now);
+            self.outage_ended(now);
         }
     }
 
@@ -127,6 +138,7 @@ impl Limiter {
             (self.concurrency.bound(), LimitedBy::Target),
             (self.limits.concurrency, LimitedBy::Limits),
             (self.endpoint_calls(), LimitedBy::Limits),
+            (self.ceilings.share_of_limits, LimitedBy::Limits),
         ];
         let mut least = (self.ceilings.affordable_calls.max(1), LimitedBy::Memory);
         for (bound, cause) in others {
@@ -230,5 +242,15 @@ impl Limiter {
 
     pub fn wakeups(&self) -> [Option<Instant>; 2] {
         [self.pacer.wakeup(), self.rate_limit.as_ref().and_then(RateLimit::grows_at)]
+    }
+}
+
+fn stated(settings: &Settings, share: Share) -> Stated {
+    let concurrency = settings.capacity.limits.concurrency;
+    let ready_pollers = if settings.capacity.has_head_start { share.floor } else { 0 };
+    Stated {
+        ceiling: (share.cap as usize * CALLS_PER_POLLER).min(concurrency.unwrap_or(usize::MAX)),
+        may_add_pods: share.cap < settings.capacity.pollers.cap,
+        ramp_to: (ready_pollers as usize * CALLS_PER_POLLER).max(concurrency.unwrap_or_default()),
     }
 }

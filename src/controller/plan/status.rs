@@ -6,37 +6,50 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::pod_reader::Reading;
 use crate::api::names::REVISION_ANNOTATION;
 use crate::api::status::QueueBindingStatus;
-use crate::report::{ADMIN_PORT, Report};
-use crate::report::{Problem, Reason};
+use crate::controller::observe::ObservedPod;
+use crate::report::{ADMIN_PORT, Problem, Reason, Report};
 
-/// A poller pod that is not being deleted.
-pub struct PodView {
-    pub name: String,
-    pub revision: Option<String>,
-    pub cannot_start: Option<String>,
-    /// Absent until the pod runs and has been read.
-    pub reading: Option<Reading>,
+/// A poller pod that is not being deleted, as one binding sees it.
+pub struct PodView<'a> {
+    name: String,
+    revision: Option<&'a str>,
+    cannot_start: Option<String>,
+    /// Absent until the pod runs and has been read. A pod that has yet to hear of the binding has no report for it.
+    reading: Option<Result<Option<&'a Report>, &'a str>>,
 }
 
-impl PodView {
-    pub fn new(pod: &Pod, reading: Option<Reading>) -> Self {
-        let revision = pod.annotations().get(REVISION_ANNOTATION).cloned();
-        Self { name: pod.name_any(), revision, cannot_start: why_not_started(pod), reading }
+impl<'a> PodView<'a> {
+    pub fn all(pods: &'a [ObservedPod], binding: &str) -> Vec<Self> {
+        let view = |observed: &'a ObservedPod| Self {
+            name: observed.pod.name_any(),
+            revision: observed.pod.annotations().get(REVISION_ANNOTATION).map(String::as_str),
+            cannot_start: why_not_started(&observed.pod),
+            reading: observed
+                .reading
+                .as_ref()
+                .map(|reading| reading.as_ref().map(|_| observed.report(binding)).map_err(String::as_str)),
+        };
+        pods.iter().filter(|pod| !pod.is_draining()).map(view).collect()
     }
 
-    pub fn report(&self) -> Option<&Report> {
-        self.reading.as_ref()?.as_ref().ok()
+    fn report(&self) -> Option<&'a Report> {
+        self.reading?.ok()?
+    }
+
+    /// Whether it is of an earlier template, or is known to run another assignment.
+    fn is_outdated(&self, rollout: &Rollout) -> bool {
+        let runs_another = |report: Option<&Report>| report.is_none_or(|report| report.version != rollout.version);
+        self.revision != Some(&rollout.revision) || self.reading.is_some_and(|reading| reading.is_ok_and(runs_another))
     }
 }
 
 /// The children as applied for the current spec.
 pub struct Rollout {
     pub revision: String,
+    pub version: String,
     pub replicas: u32,
-    pub needs_recheck: bool,
     pub is_suspended: bool,
     pub has_no_endpoints: bool,
     pub service_account_name: String,
@@ -104,8 +117,10 @@ pub fn status(
     });
 
     let any_read = reports().next().is_some();
+    // Tools that follow kstatus look at Stalled only for a generation that is observed.
+    let is_observed = rollout.ok().is_none_or(|rollout| any_read && !pods.iter().any(|pod| pod.is_outdated(rollout)));
     QueueBindingStatus {
-        observed_generation: generation,
+        observed_generation: if is_observed { generation } else { previous.observed_generation },
         conditions,
         service_account_name: rollout
             .map_or(previous.service_account_name.clone(), |new| Some(new.service_account_name.clone())),
@@ -120,14 +135,14 @@ pub fn status(
 }
 
 fn readiness(rollout: &Rollout, pods: &[PodView]) -> (&'static str, Problem) {
-    let current = || pods.iter().filter(|pod| pod.revision.as_ref() == Some(&rollout.revision));
+    let current = || pods.iter().filter(|pod| !pod.is_outdated(rollout));
     let reports = || current().filter_map(PodView::report);
     let failure =
         reports().filter_map(|report| report.not_ready.clone()).find(|problem| problem.reason != Reason::Starting);
     if let Some(problem) = rollout.target_problem.clone().or(failure) {
         return ("False", problem);
     }
-    if let Some((name, cause)) = current().find_map(|pod| Some((&pod.name, pod.reading.as_ref()?.as_ref().err()?))) {
+    if let Some((name, cause)) = current().find_map(|pod| Some((&pod.name, pod.reading?.err()?))) {
         let message = format!(
             "the controller cannot read pod {name}, though messages may be flowing; let it reach port {ADMIN_PORT} \
              of the pod. Cause: {cause}"
@@ -152,13 +167,13 @@ fn readiness(rollout: &Rollout, pods: &[PodView]) -> (&'static str, Problem) {
     match refused.or_else(|| cannot_start(current())) {
         Some(problem) => ("False", problem),
         None if is_replacing => {
-            ("Unknown", Problem::new(Reason::RollingOut, "pods with the new settings are starting"))
+            ("Unknown", Problem::new(Reason::RollingOut, "the new settings are on their way to the pods"))
         }
         None => ("Unknown", Problem::new(Reason::Starting, "waiting for a pod's first answer from the queue")),
     }
 }
 
-fn cannot_start<'a>(mut pods: impl Iterator<Item = &'a PodView>) -> Option<Problem> {
+fn cannot_start<'a>(mut pods: impl Iterator<Item = &'a PodView<'a>>) -> Option<Problem> {
     let (name, cause) = pods.find_map(|pod| Some((&pod.name, pod.cannot_start.as_ref()?)))?;
     Some(Problem::new(
         Reason::PodsCannotStart,
@@ -169,8 +184,10 @@ fn cannot_start<'a>(mut pods: impl Iterator<Item = &'a PodView>) -> Option<Probl
 /// Whether the two differ in more than figures and wording, which can wait.
 pub fn is_news(old: &QueueBindingStatus, new: &QueueBindingStatus) -> bool {
     let gist = |status: &QueueBindingStatus| {
-        let conditions =
-            status.conditions.iter().map(|each| (each.type_.clone(), each.status.clone(), each.reason.clone()));
+        let conditions = status
+            .conditions
+            .iter()
+            .map(|each| (each.type_.clone(), each.status.clone(), each.reason.clone(), each.observed_generation));
         (status.observed_generation, conditions.collect::<std::collections::BTreeSet<_>>())
     };
     gist(old) != gist(new)
@@ -200,29 +217,58 @@ pub fn announcements<'a>(old: &QueueBindingStatus, new: &'a QueueBindingStatus) 
 mod tests {
     use super::*;
 
-    fn pod(revision: &str, reading: Option<Reading>) -> PodView {
-        PodView { name: "pod".into(), revision: Some(revision.into()), cannot_start: None, reading }
+    type Reading = Result<Option<&'static Report>, &'static str>;
+
+    fn pod(revision: &'static str, reading: Option<Reading>) -> PodView<'static> {
+        PodView { name: "pod".into(), revision: Some(revision), cannot_start: None, reading }
+    }
+
+    fn running(version: &str, not_ready: Option<Reason>) -> Option<Reading> {
+        let not_ready = not_ready.map(|reason| Problem::new(reason, "text"));
+        let report = Report { version: version.into(), not_ready, pollers: 2, backlog: Some(7), ..Report::default() };
+        Some(Ok(Some(Box::leak(report.into()))))
     }
 
     fn reporting(not_ready: Option<Reason>) -> Option<Reading> {
-        let not_ready = not_ready.map(|reason| Problem::new(reason, "text"));
-        Some(Ok(Report { not_ready, pollers: 2, backlog: Some(7), ..Report::default() }))
+        running("new", not_ready)
     }
 
     fn status_of(pods: &[PodView], previous: &QueueBindingStatus, second: i64) -> QueueBindingStatus {
-        let (revision, service_account_name) = ("new".into(), "account".into());
         let rollout = Rollout {
-            revision,
+            revision: "new".into(),
+            version: "new".into(),
             replicas: 1,
-            needs_recheck: false,
             shared_queue: None,
             is_suspended: false,
             has_no_endpoints: false,
-            service_account_name,
+            service_account_name: "account".into(),
             target_problem: None,
             pods_refused: None,
         };
         status(Some(3), Ok(&rollout), pods, previous, Timestamp::from_second(second).unwrap())
+    }
+
+    #[test]
+    fn a_generation_is_observed_only_once_every_pod_that_can_be_read_runs_it() {
+        let previous = QueueBindingStatus { observed_generation: Some(2), ..QueueBindingStatus::default() };
+        for (pods, expected) in [
+            (vec![], 2),
+            (vec![pod("new", reporting(None)), pod("new", running("old", None))], 2),
+            (vec![pod("new", reporting(None)), pod("new", Some(Ok(None)))], 2),
+            (vec![pod("new", reporting(None)), pod("old", reporting(None))], 2),
+            (vec![pod("new", reporting(Some(Reason::AccessDenied))), pod("new", None)], 3),
+        ] {
+            assert_eq!(status_of(&pods, &previous, 0).observed_generation, Some(expected));
+        }
+    }
+
+    #[test]
+    fn a_reason_or_a_limit_of_a_later_release_leaves_the_rest_of_a_report() {
+        let text = r#"{"version": "new", "pollers": 2, "limitedBy": "Novel", "degraded": {"reason": "Novel", "message": "why"}}"#;
+        let report: &Report = Box::leak(serde_json::from_str(text).unwrap());
+        let status = status_of(&[pod("new", Some(Ok(Some(report))))], &QueueBindingStatus::default(), 0);
+        let Condition { status: ready, reason, message, .. } = &status.conditions[0];
+        assert_eq!((status.pollers, format!("{ready} {reason} {message}")), (Some(2), "True Other why".into()));
     }
 
     #[test]
@@ -238,7 +284,7 @@ mod tests {
                 vec![pod("new", reporting(None)), pod("new", reporting(Some(Reason::AccessDenied)))],
                 "False AccessDenied",
             ),
-            (vec![pod("new", reporting(None)), pod("new", Some(Err("timeout".into())))], "Unknown PodsUnreadable"),
+            (vec![pod("new", reporting(None)), pod("new", Some(Err("timeout")))], "Unknown PodsUnreadable"),
         ] {
             let ready = &status_of(&pods, &QueueBindingStatus::default(), 0).conditions[0];
             assert_eq!(format!("{} {}", ready.status, ready.reason), expected);
