@@ -12,16 +12,19 @@ from kubernetes import HOST, IMAGE, Namespace, run
 
 @pytest.fixture(scope="session")
 def image(tmp_path_factory):
+    build_image(support.BINARY, IMAGE, tmp_path_factory.mktemp("image"))
+
+
+def build_image(binary, name, folder):
     """The Dockerfile's final stage, on a binary built outside in place of its first."""
-    folder = tmp_path_factory.mktemp("image")
     (folder / "build/out").mkdir(parents=True)
-    for file in [support.BINARY, "/etc/ssl/certs/ca-certificates.crt"]:
-        shutil.copy(file, folder / "build/out")
+    shutil.copy(binary, folder / "build/out/sqs-bridge")
+    shutil.copy("/etc/ssl/certs/ca-certificates.crt", folder / "build/out")
     final_stage = "FROM " + (support.ROOT / "Dockerfile").read_text().rsplit("\nFROM ", 1)[1]
     (folder / "Dockerfile").write_text(f"FROM scratch AS build\nCOPY build /\n{final_stage}")
     buildah = ["buildah", "--root", folder.parent / "storage", "--storage-driver", "vfs"]
-    run(*buildah, "build", "--isolation", "chroot", "-t", IMAGE, folder)
-    run(*buildah, "push", IMAGE, f"docker-archive:{folder}/image.tar:{IMAGE}")
+    run(*buildah, "build", "--isolation", "chroot", "-t", name, folder)
+    run(*buildah, "push", name, f"docker-archive:{folder}/image.tar:{name}")
     run(support.ROOT / "scripts/cluster.sh", "load-image", folder / "image.tar")
 
 

@@ -78,8 +78,15 @@ class Namespace:
 
     def pollers(self, binding):
         """Its pods that are not being deleted."""
-        pods = self.get("pods", "-l", f"sqsbridge.io/poller={binding}-sqs-poller")["items"]
+        return self.pods_of(f"{binding}-sqs-poller")
+
+    def pods_of(self, deployment):
+        pods = self.get("pods", "-l", f"sqsbridge.io/poller={deployment}")["items"]
         return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+
+    def pod_names(self):
+        """Those that are draining included."""
+        return set(self.kubectl("get", "pods", "-o", "name").split())
 
     def metric(self, binding, name):
         lines = [line for pod in self.pollers(binding) for line in fetch(pod, "/metrics").splitlines()]

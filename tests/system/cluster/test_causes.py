@@ -5,7 +5,7 @@ from http import HTTPStatus
 
 import support
 from faulty_queue import HANG
-from kubernetes import HOST, binding, dropping, run, service
+from kubernetes import HOST, binding, dropping, refusal, run, service
 from support import depth, eventually
 
 
@@ -44,7 +44,7 @@ def test_each_cause_is_shown_and_clears(namespace, sqs, faulty):
             "PortNotFound": case("port", target={"service": {"name": "ports", "port": "http"}}),
             "TargetRefusing": case("refusing"),
             "TargetFailing": case("failing"),
-            "BadReply": case("garbled"),
+            "BadReply": case("garbled", reportBatchItemFailures=True),
             "PodsCannotStart": case("unplaced", pods={"nodeSelector": {namespace.name: "yes"}}),
             "SharedQueue": case("filtering", filters=[{"pattern": '{"body": ["a"]}'}]),
             "PodsUnreadable": case("hidden"),
@@ -94,3 +94,23 @@ def test_hanging_queues_hold_up_no_other_binding(namespace, sqs, faulty, functio
         eventually(lambda: depth(sqs, url)[0] > 100)
     assert faulty.last_receive["many-19"] == last_receive
     print(f"the last receive started {last_receive - suspended:.1f} s after the edit")
+
+
+def test_a_dead_admission_webhook_shows_in_status_and_in_an_event(namespace, queue_url, function):
+    hook = {
+        "name": "dead.example.com",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "clientConfig": {"url": "https://127.0.0.1:1/"},
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace.name}},
+        "rules": [{"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["*"], "resources": ["deployments"]}],
+    }
+    kind = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration"}
+    namespace.apply(kind | {"metadata": {"name": namespace.name}, "webhooks": [hook]})
+    probe = ["create", "deployment", "probe", "--image=none", "--dry-run=server"]
+    eventually(lambda: refusal(lambda: namespace.kubectl(*probe)))
+    namespace.apply(binding("b", queue_url, function))
+    assert "dead.example.com" in namespace.shows("b", "Stalled", "True", "ApplyRefused")
+    eventually(lambda: "dead.example.com" in namespace.kubectl("events", "--for", "queuebinding/b"))
+    run("kubectl", "delete", kind["kind"], namespace.name)
+    namespace.ready("b")

@@ -4,7 +4,7 @@ import shutil
 
 import support
 import yaml
-from kubernetes import IMAGE, binding, can, refusal, run
+from kubernetes import IMAGE, binding, can, kill_container, refusal, run
 from support import depth, eventually
 
 CONTROLLER = "system:serviceaccount:sqs-bridge:sqs-bridge"
@@ -46,11 +46,16 @@ def test_an_upgrade_reaches_the_crd(install, tmp_path):
     install()
 
 
-def test_bindings_outlive_an_uninstall_and_need_no_controller_to_go(install, namespace, sqs, queue_url, function):
-    namespace.apply(binding("survivor", queue_url, function))
+def test_with_no_controller_a_killed_poller_comes_back_and_a_binding_can_go(
+    install, namespace, sqs, queue_url, function
+):
+    namespace.apply(binding("survivor", queue_url, function, limits={"concurrency": 2}))
     namespace.ready("survivor")
     run("helm", "uninstall", "sqs-bridge", "--namespace", "sqs-bridge", "--wait")
     try:
+        (pod,) = namespace.pollers("survivor")
+        kill_container(pod)
+        eventually(lambda: namespace.pollers("survivor")[0]["status"]["containerStatuses"][0]["restartCount"] == 1)
         support.send_all(sqs, queue_url, range(20))
         eventually(lambda: depth(sqs, queue_url) == (0, 0))
         namespace.kubectl("delete", "queuebinding", "survivor", "--timeout=30s")

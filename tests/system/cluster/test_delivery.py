@@ -1,10 +1,11 @@
 """The delivery guarantees that only real pods can show."""
 
+import json
 import threading
 import time
 
 import support
-from kubernetes import HOST, binding
+from kubernetes import HOST, binding, fetch
 from support import depth, eventually
 
 
@@ -13,24 +14,18 @@ def test_rollouts_and_edits_under_load_repeat_nothing(namespace, sqs):
     with support.recording_function(HOST, 0.2) as (function, seen):
         namespace.apply(binding("busy", url, function, pods={"minReplicas": 2}))
         namespace.ready("busy")
+        assert namespace.get("poddisruptionbudget", "busy-sqs-poller")["spec"]["maxUnavailable"] == 1
         with support.load(sqs, url, 200) as sent:
-            for change in [
-                lambda: namespace.kubectl("rollout", "restart", "deployment/busy-sqs-poller"),
-                lambda: namespace.edit("busy", {"batchSize": 50, "batchingWindow": "3s"}),
-                lambda: namespace.edit("busy", {"limits": {"concurrency": 5}, "pods": {"minReplicas": 1}}),
-                lambda: namespace.kubectl("rollout", "restart", "deployment/busy-sqs-poller"),
-            ]:
-                old = pod_names(namespace)
-                change()
-                eventually(lambda old=old: not old & pod_names(namespace))
-                namespace.ready("busy")
+            old = namespace.pod_names()
+            namespace.kubectl("rollout", "restart", "deployment/busy-sqs-poller")
+            eventually(lambda: not old & namespace.pod_names())
+            namespace.edit("busy", {"batchSize": 50, "batchingWindow": "3s"})
+            namespace.ready("busy")
+            namespace.edit("busy", {"limits": {"concurrency": 5}, "pods": {"minReplicas": 1}})
+            eventually(lambda: len(namespace.pod_names()) == 1)
+            namespace.ready("busy")
         eventually(lambda: depth(sqs, url) == (0, 0))
     assert (sorted(seen), depth(sqs, dead)) == (sent, (0, 0))
-
-
-def pod_names(namespace):
-    """Those that are draining included."""
-    return set(namespace.kubectl("get", "pods", "-o", "name").split())
 
 
 def test_suspend_holds_through_toggles_and_needs_no_new_pod(namespace, sqs, queue_url):
@@ -46,9 +41,28 @@ def test_suspend_holds_through_toggles_and_needs_no_new_pod(namespace, sqs, queu
         namespace.ready("pause")
         eventually(lambda: sorted(seen) == list(range(5)))
 
-        namespace.edit("pause", {"suspend": True, "pods": {"nodeSelector": {"node": "none"}}})
-        namespace.shows("pause", "Ready", "False", "PodsCannotStart")
-        assert [pod["status"]["phase"] for pod in namespace.get("pods")["items"]] == ["Pending"]
+        (pod,) = namespace.pollers("pause")
+        unplaceable = {"pods": {"nodeSelector": {"node": "none"}}}
+        invalid = {"pods": {"resources": {"limits": {"memory": "1Mi"}}}}
+        for edit, reason in [(unplaceable, "PodsCannotStart"), (invalid, "InvalidSpec")]:
+            for suspend in [True, False]:
+                namespace.edit("pause", edit | {"suspend": suspend})
+                namespace.shows("pause", "Ready", "False", reason)
+                pollers = 0 if suspend else 2
+                eventually(
+                    lambda pollers=pollers: json.loads(fetch(pod, "/status"))["bindings"][0]["pollers"] == pollers
+                )
+
+
+def test_a_suspended_binding_resumes_under_a_full_pod_quota(namespace, sqs, queue_url, function):
+    namespace.kubectl("create", "quota", "one-pod", "--hard=pods=1")
+    namespace.apply(binding("pause", queue_url, function, suspend=True))
+    namespace.shows("pause", "Ready", "True", "Suspended")
+    support.send_all(sqs, queue_url, range(5))
+    namespace.edit("pause", {"suspend": False, "limits": {"concurrency": 1}})
+    eventually(lambda: depth(sqs, queue_url) == (0, 0))
+    namespace.edit("pause", {"pods": {"labels": {"needs": "a-new-pod"}}})
+    eventually(lambda: [pod for pod in namespace.pollers("pause") if "needs" in pod["metadata"]["labels"]])
 
 
 def test_a_backlog_of_the_largest_messages_fits_the_default_memory_limit(namespace, sqs, queue_url):

@@ -37,7 +37,7 @@ def test_the_readme_binding_deletes_exactly_what_succeeded(open_namespace, moto)
     eventually(lambda: shop.get("deployment", "orders-sqs-poller")["metadata"]["uid"] != before)
 
     shop.kubectl("delete", "queuebinding", "orders")
-    eventually(lambda: not shop.get("all,serviceaccounts", "-l", "sqsbridge.io/poller")["items"])
+    eventually(lambda: not shop.get("all,serviceaccounts,configmaps", "-l", "sqsbridge.io/poller")["items"])
 
 
 def test_the_sandbox_example_needs_no_aws(open_namespace):
