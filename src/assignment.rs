@@ -82,7 +82,8 @@ impl Assignment {
 
     pub fn with_suspend(&self, suspend: bool) -> Self {
         let spec = QueueBindingSpec { suspend, ..self.spec.clone() };
-        Self::new(self.uid.clone(), &spec, self.service_port.clone(), self.needs.clone())
+        let assignment = Self::new(self.uid.clone(), &spec, self.service_port.clone(), self.needs.clone());
+        Self { leaving: self.leaving.clone(), ..assignment }
     }
 }
 

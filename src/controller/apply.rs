@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
@@ -114,6 +115,11 @@ impl Context {
             // The uid makes sure that what is overwritten is the object just checked.
             patch["metadata"]["uid"] = json!(existing.uid());
             parameters = parameters.force();
+            if let Some(owners) = patch["metadata"]["ownerReferences"].as_array_mut().filter(|_| names::is_pool(name)) {
+                let deleted =
+                    self.deleted_owners(&existing).filter(|owner| owners.iter().all(|kept| kept["uid"] != owner.uid));
+                owners.extend(deleted.map(|owner| json!(owner)).collect::<Vec<_>>());
+            }
         }
         self.metrics.writes.with_label_values(&[&*kind]).inc();
         match timeout(API_DEADLINE, api.patch(name, &parameters, &Patch::Apply(patch))).await? {
@@ -130,6 +136,17 @@ impl Context {
             Err(error) => return Err(error.into()),
         }
         Ok(())
+    }
+
+    /// These are left for the garbage collector to remove. If we removed some while it removes the rest, the
+    /// object could end up with no owner, and would then stay for ever.
+    fn deleted_owners<'a>(&'a self, object: &'a impl ResourceExt) -> impl Iterator<Item = &'a OwnerReference> {
+        let namespace = object.namespace().unwrap_or_default();
+        object.owner_references().iter().filter(move |owner| {
+            let binding = self.caches.bindings.get(&namespace, &owner.name);
+            owner.kind == QueueBinding::kind(&())
+                && binding.is_none_or(|binding| binding.uid().as_ref() != Some(&owner.uid))
+        })
     }
 
     async fn delete<K: Object>(&self, api: &Api<K>, existing: Option<&K>) -> Result<(), Error> {

@@ -16,11 +16,11 @@ use tracing::info;
 
 use self::board::Board;
 use self::member::Member;
+use self::peers::Asker;
 use crate::poller::{MemoryBudget, Setup};
 use crate::queue::{Identity, SqsClients};
 use crate::report::Claim;
 use crate::scaling::Share;
-use crate::settings::Settings;
 use crate::settings::manifest::Binding;
 use crate::target::{HttpTarget, ReplyMemory, Route};
 use crate::telemetry::admin::Server;
@@ -96,16 +96,23 @@ impl Supervisor {
         self.members.iter_mut().filter(|member| member.is_named(namespace, name)).for_each(Member::leave);
     }
 
+    /// Whether a binding of this name has a poller, even one that is draining.
+    fn has(&self, name: &str) -> bool {
+        self.members.iter().any(|member| member.setup().binding.name == name)
+    }
+
     /// Starts the new pollers and forgets those that have ended. `taken_elsewhere` gives what other processes
-    /// may be using of a binding's limits, for a poller that is draining or not.
-    fn tend(&mut self, stop: &CancellationToken, taken_elsewhere: impl Fn(&str, &Settings, bool) -> Claim) {
+    /// may be using of a binding's limits.
+    fn tend(&mut self, stop: &CancellationToken, taken_elsewhere: impl Fn(Asker<'_>) -> Claim) {
         self.members.retain(|member| !member.has_ended());
         for (position, member) in self.members.iter().enumerate() {
             let setup = member.setup();
             let Binding { namespace, name, settings } = &setup.binding;
             if settings.capacity.limits.any() {
                 let predecessors = self.members[..position].iter().filter(|other| other.is_named(namespace, name));
-                let elsewhere = taken_elsewhere(name, settings, member.is_leaving() || stop.is_cancelled());
+                let is_draining = member.is_leaving() || stop.is_cancelled();
+                let elsewhere =
+                    taken_elsewhere(Asker { binding: name, is_draining, longest_drain: settings.grace_period() });
                 member.set_taken(predecessors.map(Member::claim_as_predecessor).fold(elsewhere, Claim::plus));
             }
         }
@@ -126,7 +133,7 @@ impl Supervisor {
             Some(address) => Some(self.serve(address).await?),
             None => None,
         };
-        self.tend(stop, |_, _, _| Claim::NONE);
+        self.tend(stop, |_| Claim::NONE);
         for member in &mut self.members {
             member.ended().await;
         }

@@ -2,9 +2,10 @@
 //!
 //! | The other pod | It is taken to use |
 //! |---|---|
-//! | Is older and not draining, or has never answered | Everything |
+//! | Is older and not draining, or has never answered | Everything. But if this pod is draining, what it claims |
 //! | Is older and draining | What it last claimed |
-//! | Is newer | What it claims, while it answers and this pod is not draining. That is nothing, unless it took this pod for dead |
+//! | Is newer | What it claims, while it answers and this pod is not draining. As a rule that is nothing |
+//! | Is newer, and is draining with calls still to make | Everything, so that it can make them |
 //! | Refuses the connection, or has been silent for longer than a drain can last | Nothing |
 
 use std::collections::HashMap;
@@ -22,6 +23,14 @@ const READ_DEADLINE: Duration = Duration::from_secs(1);
 
 /// An older pod is told to stop only once this one is ready, so its drain may begin this much later.
 const TIME_TO_BE_STOPPED: Duration = Duration::from_mins(1);
+
+/// The poller in this pod that wants to know what is free.
+#[derive(Clone, Copy)]
+pub struct Asker<'a> {
+    pub binding: &'a str,
+    pub is_draining: bool,
+    pub longest_drain: Duration,
+}
 
 enum Answer {
     Claims(Claims),
@@ -56,11 +65,18 @@ impl Known {
         Some(self.claims.as_ref()?.bindings.get(binding).cloned().unwrap_or_default())
     }
 
-    fn use_as_older(&self, binding: &str, longest_drain: Duration, now: Instant) -> Claim {
-        if now > self.heard + longest_drain + TIME_TO_BE_STOPPED {
+    fn use_as_older(&self, asker: Asker<'_>, now: Instant) -> Claim {
+        if now > self.heard + asker.longest_drain + TIME_TO_BE_STOPPED {
             return Claim::NONE;
         }
-        self.claim(binding).filter(|claim| !claim.is_active).unwrap_or(Claim::ALL)
+        self.claim(asker.binding).filter(|claim| !claim.is_active || asker.is_draining).unwrap_or(Claim::ALL)
+    }
+
+    fn use_as_newer(&self, asker: Asker<'_>) -> Claim {
+        match self.claim(asker.binding).filter(|_| !self.is_silent && !asker.is_draining) {
+            Some(claim) if claim.is_sending => Claim::ALL,
+            claim => claim.unwrap_or_default(),
+        }
     }
 }
 
@@ -91,12 +107,12 @@ impl Peers {
         }
     }
 
-    pub fn use_of_older(&self, peer: &Peer, binding: &str, longest_drain: Duration, now: Instant) -> Claim {
-        self.known.get(peer).map_or(Claim::ALL, |known| known.use_as_older(binding, longest_drain, now))
+    pub fn use_of_older(&self, peer: &Peer, asker: Asker<'_>, now: Instant) -> Claim {
+        self.known.get(peer).map_or(Claim::ALL, |known| known.use_as_older(asker, now))
     }
 
-    pub fn use_of_newer(&self, peer: &Peer, binding: &str) -> Claim {
-        self.known.get(peer).filter(|known| !known.is_silent).and_then(|known| known.claim(binding)).unwrap_or_default()
+    pub fn use_of_newer(&self, peer: &Peer, asker: Asker<'_>) -> Claim {
+        self.known.get(peer).map(|known| known.use_as_newer(asker)).unwrap_or_default()
     }
 }
 
@@ -116,7 +132,8 @@ mod tests {
 
     #[test]
     fn an_older_pod_has_everything_until_it_says_otherwise_or_must_have_ended() {
-        let (start, drain) = (Instant::now(), Duration::from_secs(100));
+        let (start, asker) =
+            (Instant::now(), Asker { binding: "b", is_draining: false, longest_drain: Duration::from_secs(100) });
         let claims = |claim| Answer::Claims(Claims { pod: "old".into(), bindings: [("b".into(), claim)].into() });
         let mut known = Known::new(start);
         for (second, answer, calls) in [
@@ -130,7 +147,7 @@ mod tests {
         ] {
             let now = start + Duration::from_secs(second);
             known.record(answer, now);
-            assert_eq!(known.use_as_older("b", drain, now).calls, calls, "at {second} s");
+            assert_eq!(known.use_as_older(asker, now).calls, calls, "at {second} s");
         }
     }
 }

@@ -48,6 +48,8 @@ struct Pod {
     /// The file's time and length when it was last read.
     stamp: Option<(SystemTime, u64)>,
     pods: Vec<Peer>,
+    /// For each binding, the pods that it is moving away from. A poller that drains must still mind them.
+    leaving: HashMap<String, Vec<Peer>>,
     peers: Peers,
     kubernetes: Option<kube::Client>,
 }
@@ -56,8 +58,8 @@ struct Pod {
 pub async fn run(options: Options, stop: &CancellationToken) -> anyhow::Result<()> {
     let (supervisor, peers) = (Supervisor::new(options.memory_limit)?, Peers::new(options.admin_address.port()));
     supervisor.board.set_pod(&options.name);
-    let (running, stamp, pods, kubernetes) = Default::default();
-    let mut pod = Pod { options, supervisor, running, stamp, pods, peers, kubernetes };
+    let (running, stamp, pods, leaving, kubernetes) = Default::default();
+    let mut pod = Pod { options, supervisor, running, stamp, pods, leaving, peers, kubernetes };
     pod.read_if_changed().await?;
     let _admin = pod.supervisor.serve(pod.options.admin_address).await?;
     loop {
@@ -92,6 +94,11 @@ impl Pod {
             self.supervisor.remove(&namespace, &name);
         }
         for (name, assignment) in bindings {
+            if assignment.leaving.is_empty() {
+                self.leaving.remove(&name);
+            } else {
+                self.leaving.insert(name.clone(), assignment.leaving.clone());
+            }
             if let Err(error) = self.take_on(&namespace, &name, assignment).await {
                 warn!(namespace, binding = name, "cannot take on its settings: {error:#}");
             }
@@ -102,17 +109,16 @@ impl Pod {
     }
 
     async fn take_on(&mut self, namespace: &str, name: &str, wanted: Assignment) -> anyhow::Result<()> {
-        let running = self.running.get_mut(name);
+        let running = self.running.get(name);
         let assignment = if wanted.needs.is_subset(&self.options.provided) {
             wanted
         } else if let Some(running) = &running {
             // It is meant for the pod that replaces this one. Only a suspend cannot wait for that.
-            Assignment { leaving: wanted.leaving, ..running.assignment.with_suspend(wanted.spec.suspend) }
+            running.assignment.with_suspend(wanted.spec.suspend)
         } else {
             return Ok(());
         };
-        if let Some(running) = running.filter(|running| running.assignment.version == assignment.version) {
-            running.assignment = assignment;
+        if running.is_some_and(|running| running.assignment.version == assignment.version) {
             return Ok(());
         }
         let settings = Settings::check(&assignment.spec)?;
@@ -170,16 +176,13 @@ impl Pod {
         // A pod that is not listed yet is the newest.
         let mut sides = self.pods.split(|peer| peer.name == self.options.name);
         let (older, newer) = (sides.next().unwrap_or_default(), sides.next().unwrap_or_default());
-        let leaving = self.running.values().flat_map(|running| &running.assignment.leaving);
-        self.peers.ask(&older.iter().chain(newer).chain(leaving).collect::<Vec<_>>(), now);
+        self.leaving.retain(|name, _| self.supervisor.has(name));
+        self.peers.ask(&older.iter().chain(newer).chain(self.leaving.values().flatten()).collect::<Vec<_>>(), now);
 
-        self.supervisor.tend(stop, |name, settings, is_draining| {
-            let leaving = self.running.get(name).into_iter().flat_map(|running| &running.assignment.leaving);
-            let of_older = older
-                .iter()
-                .chain(leaving)
-                .map(|peer| self.peers.use_of_older(peer, name, settings.grace_period(), now));
-            let of_newer = newer.iter().filter(|_| !is_draining).map(|peer| self.peers.use_of_newer(peer, name));
+        self.supervisor.tend(stop, |asker| {
+            let older = older.iter().chain(self.leaving.get(asker.binding).into_iter().flatten());
+            let of_older = older.map(|peer| self.peers.use_of_older(peer, asker, now));
+            let of_newer = newer.iter().map(|peer| self.peers.use_of_newer(peer, asker));
             of_older.chain(of_newer).fold(Claim::NONE, Claim::plus)
         });
     }

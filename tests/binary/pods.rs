@@ -154,3 +154,34 @@ async fn a_new_pod_uses_exactly_what_the_old_one_frees() {
     assert!(old.child.wait().await.unwrap().success());
     assert_eq!((function.most_open.load(SeqCst), function.seen.load(SeqCst), queue.counts()), (4, 601, [0; 3]));
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_newer_pod_that_is_stopped_when_limits_are_added_still_delivers_what_it_holds() {
+    let (sqs, function, folder) = (Sqs::start().await, Counting::start().await, tempfile::tempdir().unwrap());
+    let (queue, file, pods) = (sqs.queue("q", &[]), file_in(&folder), [("old", "127.0.0.2"), ("new", "127.0.0.3")]);
+    let mut spec = function.spec(&sqs, "q");
+    (spec["batchSize"], spec["batchingWindow"]) = (json!(1000), json!("5m"));
+    let limits = spec["limits"].take();
+    write_file(&file, &assignments(&[("b", spec.clone())], &[]));
+    let old = Pod::start(&file, "old", "127.0.0.2:0").await;
+    let mut new = Pod::start(&file, "new", &format!("127.0.0.3:{}", old.admin.rsplit(':').next().unwrap())).await;
+    let send = || drop(queue.send(Outgoing::new("short")).unwrap());
+    eventually("the newer pod holds messages", async || {
+        send();
+        new.reports().await.bindings[0].held_messages > 0
+    })
+    .await;
+
+    spec["limits"] = limits;
+    let before = new.reports().await.bindings.remove(0).version;
+    write_file(&file, &assignments(&[("b", spec)], &pods));
+    eventually("the edit is taken on", async || new.reports().await.bindings[0].version != before).await;
+    terminate(&new.child);
+    eventually("it has drained", async || {
+        send();
+        new.child.try_wait().unwrap().is_some()
+    })
+    .await;
+    assert!(function.seen.load(SeqCst) > 0 && queue.contents().iter().all(|(_, receives)| *receives <= 1));
+}

@@ -52,13 +52,16 @@ impl Handover {
     pub fn wind_down(&mut self, remaining: Remaining, now: Instant) {
         let needed = remaining.open_calls + remaining.coming_calls;
         self.kept_calls = Some(self.kept_calls.map_or(needed, |kept| kept.min(needed)));
-        let has_sent_lately = self.last_call.is_some_and(|last| now < last + RateLimit::WINDOW);
-        if remaining.coming_calls == 0 && !has_sent_lately {
+        if remaining.coming_calls == 0 && !self.has_sent_lately(now) {
             self.rate = Rate::GivenUp;
         } else if self.rate == Rate::GivenUp {
             // A call that was refused, or a batch that is split, must be sent again after all.
             self.rate = Rate::OursFrom(now + NOTICE);
         }
+    }
+
+    fn has_sent_lately(&self, now: Instant) -> bool {
+        self.last_call.is_some_and(|last| now < last + RateLimit::WINDOW)
     }
 
     /// How many calls the limits leave this poller, if it shares them with another.
@@ -79,10 +82,10 @@ impl Handover {
     }
 
     /// Its claim, apart from where on the function's pods its calls are.
-    pub fn claim(&self, open_calls: usize) -> Claim {
+    pub fn claim(&self, open_calls: usize, now: Instant) -> Claim {
         let (is_active, calls, is_sending) = match self.kept_calls {
             Some(kept) => (false, kept, self.rate != Rate::GivenUp),
-            None if self.taken.calls == Claim::ALL.calls => (true, open_calls, false),
+            None if self.taken.calls == Claim::ALL.calls => (true, open_calls, self.has_sent_lately(now)),
             None => return Claim::ALL,
         };
         Claim { is_active, calls, is_sending, endpoints: Claim::NONE.endpoints.filter(|_| calls == 0) }

@@ -299,7 +299,7 @@ impl Pipeline {
         self.router.tick(now);
         let is_short_of_memory = self.is_short_of_memory();
         self.reporter.rescale(&self.parts, is_short_of_memory, now);
-        let claim = self.handover.claim(self.parts.dispatcher.open_calls());
+        let claim = self.handover.claim(self.parts.dispatcher.open_calls(), now);
         Report { claim, ..self.reporter.report(&mut self.parts, is_short_of_memory, now) }
     }
 
