@@ -1,9 +1,10 @@
 //! The async shell around the pipeline: one task for each action, and a deadline on every one.
 
+use std::future::ready;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, yield_now};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -16,6 +17,10 @@ use crate::report::{Problem, Reason, Report};
 use crate::target::{Outcome, Target};
 
 const REPORT_EVERY: Duration = Duration::from_millis(250);
+
+/// The pollers of a process share one thread. One that is flooded starts only this many actions before the
+/// others get their turn, or its thousands of tasks would stand in line before their few.
+const ACTIONS_IN_A_TURN: usize = 8;
 
 /// Calls `inspect` after every step of the pipeline.
 pub async fn run<Q: Queue, T: Target>(poller: &Poller<Q, T>, stop: CancellationToken, inspect: impl Fn(&Pipeline)) {
@@ -48,7 +53,11 @@ pub async fn run<Q: Queue, T: Target>(poller: &Poller<Q, T>, stop: CancellationT
             reports.send_replace(remote.report(&mut pipeline, now));
             next_report = now + REPORT_EVERY;
         }
-        while let Some(action) = pipeline.next_action(now) {
+        let mut actions_left = if memory.is_shared() { ACTIONS_IN_A_TURN } else { usize::MAX };
+        while actions_left > 0
+            && let Some(action) = pipeline.next_action(now)
+        {
+            actions_left -= 1;
             inspect(&pipeline);
             let remote = remote.clone();
             tasks.spawn(async move { (now, remote.perform(action).await, remote) });
@@ -60,11 +69,15 @@ pub async fn run<Q: Queue, T: Target>(poller: &Poller<Q, T>, stop: CancellationT
         }
         timer.as_mut().reset(pipeline.next_wakeup(now).map_or(next_report, |wakeup| wakeup.min(next_report)));
 
+        if actions_left == 0 {
+            yield_now().await;
+        }
         let mut finished = tokio::select! {
             biased;
             Some(finished) = tasks.join_next() => Some(finished),
             () = stop.cancelled(), if !pipeline.is_draining() => None,
             () = &mut timer => None,
+            () = ready(()), if actions_left == 0 => None,
         };
         while let Some(result) = finished {
             // A task's panic leaves its messages in an unknown state. Dying gives them back to SQS.

@@ -108,6 +108,11 @@ impl Account {
         Usage { message_bytes: 0, failed_bytes, calls }
     }
 
+    /// Whether the process has other pollers.
+    pub fn is_shared(&self) -> bool {
+        self.shared.books.lock().accounts.len() > 1
+    }
+
     /// The most to reserve for a reply of unknown length. Two such never fit at once, and one still fits
     /// beside some held messages, so that a small process need not finish each batch before it reads the next.
     pub fn largest_guess(&self) -> usize {
