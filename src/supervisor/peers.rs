@@ -80,20 +80,16 @@ impl Known {
     }
 }
 
+#[derive(Default)]
 pub struct Peers {
-    port: u16,
     client: AdminClient,
     known: HashMap<Peer, Known>,
     reads: JoinSet<(Peer, Answer)>,
 }
 
 impl Peers {
-    pub fn new(port: u16) -> Self {
-        Self { port, client: AdminClient::default(), known: HashMap::new(), reads: JoinSet::new() }
-    }
-
     /// Takes in the answers that have come, and asks these pods again.
-    pub fn ask(&mut self, peers: &[&Peer], now: Instant) {
+    pub fn ask(&mut self, peers: &[&Peer], port: u16, now: Instant) {
         while let Some(Ok((peer, answer))) = self.reads.try_join_next() {
             self.known.entry(peer).and_modify(|known| known.record(answer, now));
         }
@@ -102,7 +98,7 @@ impl Peers {
             let known = self.known.entry(peer.clone()).or_insert_with(|| Known::new(now));
             if let Some(ip) = peer.ip.filter(|_| !known.is_being_read) {
                 known.is_being_read = true;
-                self.reads.spawn(read(self.client.clone(), peer.clone(), SocketAddr::new(ip, self.port)));
+                self.reads.spawn(read(self.client.clone(), peer.clone(), SocketAddr::new(ip, port)));
             }
         }
     }

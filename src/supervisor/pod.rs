@@ -56,14 +56,14 @@ struct Pod {
 
 /// Runs until `stop` is cancelled and every poller has drained.
 pub async fn run(options: Options, stop: &CancellationToken) -> anyhow::Result<()> {
-    let (supervisor, peers) = (Supervisor::new(options.memory_limit)?, Peers::new(options.admin_address.port()));
+    let supervisor = Supervisor::new(options.memory_limit)?;
     supervisor.board.set_pod(&options.name);
-    let (running, stamp, pods, leaving, kubernetes) = Default::default();
+    let (running, stamp, pods, leaving, peers, kubernetes) = Default::default();
     let mut pod = Pod { options, supervisor, running, stamp, pods, leaving, peers, kubernetes };
     pod.read_if_changed().await?;
-    let _admin = pod.supervisor.serve(pod.options.admin_address).await?;
+    let admin = pod.supervisor.serve(pod.options.admin_address).await?;
     loop {
-        pod.tend(stop, Instant::now());
+        pod.tend(admin.address.port(), stop, Instant::now());
         if stop.is_cancelled() && pod.supervisor.members.is_empty() {
             return Ok(());
         }
@@ -172,12 +172,16 @@ impl Pod {
         Ok(self.kubernetes.insert(config.try_into()?).clone())
     }
 
-    fn tend(&mut self, stop: &CancellationToken, now: Instant) {
+    fn tend(&mut self, admin_port: u16, stop: &CancellationToken, now: Instant) {
         // A pod that is not listed yet is the newest.
         let mut sides = self.pods.split(|peer| peer.name == self.options.name);
         let (older, newer) = (sides.next().unwrap_or_default(), sides.next().unwrap_or_default());
         self.leaving.retain(|name, _| self.supervisor.has(name));
-        self.peers.ask(&older.iter().chain(newer).chain(self.leaving.values().flatten()).collect::<Vec<_>>(), now);
+        self.peers.ask(
+            &older.iter().chain(newer).chain(self.leaving.values().flatten()).collect::<Vec<_>>(),
+            admin_port,
+            now,
+        );
 
         self.supervisor.tend(stop, |asker| {
             let older = older.iter().chain(self.leaving.get(asker.binding).into_iter().flatten());
