@@ -46,7 +46,7 @@ pub async fn run<Q: Queue, T: Target>(poller: &Poller<Q, T>, stop: CancellationT
                 inspect(&pipeline);
             }
             remote.setup.target.set_taken(&taken.borrow());
-            pipeline.set_taken(taken.borrow_and_update().clone());
+            pipeline.set_taken(taken.borrow_and_update().clone(), now);
         }
         pipeline.observe(remote.setup.target.endpoints(), memory.record(pipeline.memory_usage()));
         if now >= next_report {

@@ -23,7 +23,7 @@ pub struct Claim {
     pub calls: usize,
     /// The same for each of the function's pods. If it is absent, those calls may be on any of them.
     pub endpoints: Option<BTreeMap<SocketAddr, usize>>,
-    /// Whether it has calls to start, or has just started one. `messagesPerSecond` is then all its own.
+    /// Whether it has calls to start. `messagesPerSecond` is then all its own.
     pub is_sending: bool,
 }
 

@@ -28,7 +28,8 @@ pub struct Handover {
     /// Set while it drains. It never rises.
     kept_calls: Option<usize>,
     rate: Rate,
-    last_call: Option<Instant>,
+    /// Until then, the calls that another poller last started still count against `messagesPerSecond`.
+    rate_is_spent_until: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -40,19 +41,18 @@ enum Rate {
 }
 
 impl Handover {
-    pub fn set_taken(&mut self, taken: Claim) {
+    pub fn set_taken(&mut self, taken: Claim, now: Instant) {
+        if self.taken.is_sending {
+            self.rate_is_spent_until = Some(now + RateLimit::WINDOW);
+        }
         self.taken = taken;
-    }
-
-    pub fn call_started(&mut self, now: Instant) {
-        self.last_call = Some(now);
     }
 
     /// Gives up what a draining poller no longer needs.
     pub fn wind_down(&mut self, remaining: Remaining, now: Instant) {
         let needed = remaining.open_calls + remaining.coming_calls;
         self.kept_calls = Some(self.kept_calls.map_or(needed, |kept| kept.min(needed)));
-        if remaining.coming_calls == 0 && !self.has_sent_lately(now) {
+        if remaining.coming_calls == 0 {
             self.rate = Rate::GivenUp;
         } else if self.rate == Rate::GivenUp {
             // A call that was refused, or a batch that is split, must be sent again after all.
@@ -60,16 +60,14 @@ impl Handover {
         }
     }
 
-    fn has_sent_lately(&self, now: Instant) -> bool {
-        self.last_call.is_some_and(|last| now < last + RateLimit::WINDOW)
-    }
-
-    /// How many calls the limits leave this poller, if it shares them with another.
+    /// How many calls the limits leave this poller, beside any other.
     pub fn share(&self, limits: Limits, endpoints: usize, now: Instant) -> Option<usize> {
-        if !limits.any() || (self.taken == Claim::NONE && self.kept_calls.is_none()) {
+        if !limits.any() {
             return None;
         }
-        let must_wait = self.taken.is_sending || matches!(self.rate, Rate::OursFrom(from) if now < from);
+        let must_wait = self.taken.is_sending
+            || Some(now) < self.rate_is_spent_until
+            || matches!(self.rate, Rate::OursFrom(from) if now < from);
         let by_rate = limits.messages_per_second.filter(|_| must_wait).map(|_| 0);
         let by_concurrency = limits.concurrency.map(|most| most.saturating_sub(self.taken.calls));
         let by_endpoints = limits.concurrency_per_endpoint.map(|each| match &self.taken.endpoints {
@@ -82,10 +80,10 @@ impl Handover {
     }
 
     /// Its claim, apart from where on the function's pods its calls are.
-    pub fn claim(&self, open_calls: usize, now: Instant) -> Claim {
+    pub fn claim(&self, open_calls: usize) -> Claim {
         let (is_active, calls, is_sending) = match self.kept_calls {
             Some(kept) => (false, kept, self.rate != Rate::GivenUp),
-            None if self.taken.calls == Claim::ALL.calls => (true, open_calls, self.has_sent_lately(now)),
+            None if self.taken.calls == Claim::ALL.calls => (true, open_calls, false),
             None => return Claim::ALL,
         };
         Claim { is_active, calls, is_sending, endpoints: Claim::NONE.endpoints.filter(|_| calls == 0) }

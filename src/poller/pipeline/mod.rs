@@ -141,8 +141,8 @@ impl Pipeline {
     }
 
     /// Takes in what other pollers of the binding may be using of its limits.
-    pub fn set_taken(&mut self, taken: Claim) {
-        self.handover.set_taken(taken);
+    pub fn set_taken(&mut self, taken: Claim, now: Instant) {
+        self.handover.set_taken(taken, now);
     }
 
     /// The number of open calls, if the poller is draining and no other call is coming.
@@ -216,12 +216,7 @@ impl Pipeline {
         }
         let has_stopped = self.is_draining() || self.parts.settings.suspend || self.is_short_of_memory();
         let Parts { source, table, dispatcher, .. } = &mut self.parts;
-        let action =
-            dispatcher.next_action(table, Supply { round_trip: source.round_trip(), has_stopped, is_suspended }, now);
-        if matches!(action, Some(Action::Call { .. })) {
-            self.handover.call_started(now);
-        }
-        action
+        dispatcher.next_action(table, Supply { round_trip: source.round_trip(), has_stopped, is_suspended }, now)
     }
 
     fn set_ceilings(&mut self, now: Instant) {
@@ -299,7 +294,7 @@ impl Pipeline {
         self.router.tick(now);
         let is_short_of_memory = self.is_short_of_memory();
         self.reporter.rescale(&self.parts, is_short_of_memory, now);
-        let claim = self.handover.claim(self.parts.dispatcher.open_calls(), now);
+        let claim = self.handover.claim(self.parts.dispatcher.open_calls());
         Report { claim, ..self.reporter.report(&mut self.parts, is_short_of_memory, now) }
     }
 

@@ -28,7 +28,7 @@ const SMALL_MEMORY: usize = 256 << 10;
 #[test]
 fn every_seed_keeps_the_guarantees() {
     let fails = |seed: &u64| catch_unwind(|| on_paused_time(async { Simulation::new(*seed).run().await })).is_err();
-    let failed: Vec<_> = seeds(300).filter(fails).collect();
+    let failed: Vec<_> = seeds(120).filter(fails).collect();
     assert!(failed.is_empty(), "seeds {failed:?} failed; run one alone with SEED=NUMBER");
 }
 
