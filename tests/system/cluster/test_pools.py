@@ -2,8 +2,11 @@
 
 import os
 import re
+import subprocess
+import sys
 import threading
 import time
+from contextlib import contextmanager
 
 import support
 from kubernetes import HOST, binding, fetch
@@ -19,6 +22,15 @@ def values(pod, metric):
     return [float(value) for value in re.findall(rf"^{metric}(?:{{.*}})? (\S+)$", fetch(pod, "/metrics"), re.M)]
 
 
+@contextmanager
+def function_of_its_own():
+    """In another process, so that its calls do not hold up the threads that time the lone messages."""
+    script = f"import support\nwith support.function(lambda _: None, '{HOST}') as url: input(url + '\\n')"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with support.process(sys.executable, "-Bc", script, cwd=support.ROOT / "tests/system", **pipes) as child:
+        yield child.stdout.readline().strip()
+
+
 def test_two_hundred_members_share_a_pod_and_none_disturbs_another(namespace, sqs):
     urls = [sqs.create_queue(QueueName=f"{namespace.name}-{number}")["QueueUrl"] for number in range(MEMBERS)]
     arrived, let_go = {}, threading.Event()
@@ -29,7 +41,7 @@ def test_two_hundred_members_share_a_pod_and_none_disturbs_another(namespace, sq
         if body.startswith("hang"):
             let_go.wait(600)
 
-    with support.function(handler, HOST) as function:
+    with support.function(handler, HOST) as function, function_of_its_own() as flooded:
         start, target = time.monotonic(), {"url": function, "timeout": "10m"}
         namespace.apply(
             *(binding(f"b{number}", url, function, target=target, pods=POOL) for number, url in enumerate(urls))
@@ -44,12 +56,12 @@ def test_two_hundred_members_share_a_pod_and_none_disturbs_another(namespace, sq
             mebibytes = values(pod, "process_resident_memory_bytes")[0] / 2**20
             print(f"idle: {mebibytes:.0f} MiB, and {calls:.1f} calls a minute each")
 
-        namespace.edit("b0", {"suspend": True})
+        namespace.edit("b0", {"suspend": True, "target": {"url": flooded}})
         namespace.shows("b0", "Ready", "True", "Suspended")
         support.send_all(sqs, urls[0], ["flood"] * FLOOD)
         support.send_all(sqs, urls[1], ["hang" + " " * 100_000] * 100)
         namespace.edit("b0", {"suspend": False})
-        eventually(lambda: "flood" in arrived)
+        eventually(lambda: depth(sqs, urls[0])[0] < FLOOD)
         delays = []
         while not delays or depth(sqs, urls[0]) != (0, 0):
             body, sent = f"lone {len(delays)}", time.monotonic()
