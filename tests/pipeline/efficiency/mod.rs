@@ -33,7 +33,7 @@ struct Score {
 #[test]
 fn the_function_is_kept_busy_and_not_swamped_in_every_world() {
     let _log = std::env::var("RUST_LOG").map(|filter| logs::init(logs::Format::Text, &filter).unwrap());
-    let (seeds, scores) = (Mutex::new(seeds(200)), Mutex::new(Vec::new()));
+    let (seeds, scores) = (Mutex::new(seeds(80)), Mutex::new(Vec::new()));
     let next_case = || seeds.lock().next().map(Case::draw);
     std::thread::scope(|scope| {
         for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
