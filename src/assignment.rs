@@ -111,6 +111,11 @@ impl PodSettings {
         Self { service_account_name, pods: Pods { pool: None, min_replicas: 1, ..spec.pods.clone() } }
     }
 
+    /// By default, pods run as a ServiceAccount that is named like their Deployment.
+    pub fn account_in(&self, deployment: &str) -> String {
+        self.service_account_name.clone().unwrap_or_else(|| deployment.into())
+    }
+
     /// The first field of the spec in which the two differ.
     pub fn difference(&self, other: &Self) -> Option<&'static str> {
         let (ours, theirs) = (&self.pods, &other.pods);

@@ -37,7 +37,7 @@ pub fn members(observed: &Observed) -> Members {
     let checked: Vec<_> = observed.bindings.iter().map(|binding| check(&binding.watched)).collect();
     let wishes: Vec<_> = checked.iter().flatten().map(|(_, settings)| &settings.pod).collect();
     let pod_settings = agree(&wishes, observed.stored.as_ref().map(|stored| &stored.pod_settings));
-    let account = pod_settings.service_account_name.clone().unwrap_or_else(|| observed.workload.name.clone());
+    let account = pod_settings.account_in(&observed.workload.name);
 
     let mut bindings = last_assignments(observed);
     let size = |assignment: &Assignment| json!(assignment).to_string().len();

@@ -49,7 +49,7 @@ impl Template {
         provided: BTreeSet<Provision>,
         defaults: &PollerDefaults,
     ) -> Self {
-        let service_account_name = settings.service_account_name.clone().unwrap_or_else(|| workload.name.clone());
+        let service_account_name = settings.account_in(&workload.name);
         let (own, usual) = (&settings.pods, &defaults.pods);
         let labels = merge([usual.labels.clone(), own.labels.clone(), Some(labels(workload))]);
         let istio = Some([(ISTIO_WAITS.0.into(), ISTIO_WAITS.1.into())].into());
