@@ -88,6 +88,8 @@ pub struct World {
 
 impl World {
     pub fn new(settings: &QueueSettings) -> Self {
+        // Ids come from this thread's generator. They change the size of events, and so how batches are cut.
+        fastrand::seed(0);
         let (broker, suffix) = (Broker::default(), if settings.fifo { ".fifo" } else { "" });
         let dead_letters = broker.create(&format!("dead{suffix}"), &[]).unwrap();
         let visibility = settings.visibility.to_string();
@@ -137,7 +139,7 @@ impl World {
         let mut message = Outgoing::new(body);
         if self.fifo {
             message.message_group_id = Some(group.to_string());
-            message.message_deduplication_id = Some(fastrand::u128(..).to_string());
+            message.message_deduplication_id = Some(format!("{:032x}", fastrand::u128(..)));
         }
         self.queue.send(message).unwrap();
     }
