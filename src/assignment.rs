@@ -65,6 +65,22 @@ pub struct Assignment {
     /// With limits, the pods of another Deployment that the binding is moving away from.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub leaving: Vec<Peer>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retiring: Option<Retiring>,
+}
+
+/// Pods of the function that are about to be removed, and so must get no new call.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Retiring {
+    pub pods: BTreeSet<IpAddr>,
+    /// It changes each time the controller renews the order.
+    pub renewal: i64,
+}
+
+impl Retiring {
+    /// A poller goes back to the pods after this long, so that a controller that has died stops no messages.
+    pub const LASTS: Duration = Duration::from_secs(45);
+    pub const RENEWED_EVERY: Duration = Duration::from_secs(20);
 }
 
 impl Assignment {
@@ -77,7 +93,7 @@ impl Assignment {
         let pods = Pods { pool: spec.pods.pool.clone(), min_replicas: spec.pods.min_replicas, ..Pods::default() };
         let spec = QueueBindingSpec { pods, ..spec.clone() };
         let version = names::digest(&json!([uid, spec, service_port]).to_string());
-        Self { uid, version, spec, service_port, needs, leaving: Vec::new() }
+        Self { uid, version, spec, service_port, needs, leaving: Vec::new(), retiring: None }
     }
 
     pub fn with_suspend(&self, suspend: bool) -> Self {

@@ -13,6 +13,9 @@ pub const PROVIDED_ANNOTATION: &str = "sqsbridge.io/provided";
 /// On a poller pod. A change to it makes the kubelet refresh the pod's files at once.
 pub const REFRESH_ANNOTATION: &str = "sqsbridge.io/refresh";
 
+/// On a function's pod. Kubernetes scales a Deployment in by removing the pods that cost least.
+pub const DELETION_COST_ANNOTATION: &str = "controller.kubernetes.io/pod-deletion-cost";
+
 const POOL_SUFFIX: &str = "-sqs-pool";
 pub const LONGEST_POOL: usize = MAX_LABEL_VALUE - POOL_SUFFIX.len();
 

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::report::LimitedBy;
+use crate::report::{LimitedBy, SizedBy};
 
 /// What the controller and the pollers last saw.
 #[skip_serializing_none]
@@ -31,6 +31,24 @@ pub struct QueueBindingStatus {
     pub events_per_second: Option<i64>,
     /// What holds throughput back now, if anything: Pollers, Target, Limits, FifoGroups, Memory or Sqs.
     pub limited_by: Option<LimitedBy>,
+    /// The Deployment that target.scale scales.
+    pub function: Option<FunctionStatus>,
+}
+
+/// The size of a function, and why.
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FunctionStatus {
+    /// The Deployment's name.
+    pub deployment: String,
+    /// Pods asked for.
+    pub replicas: i32,
+    /// Pods that are ready.
+    pub ready_replicas: i32,
+    /// Why there are that many, in one word.
+    pub sized_by: SizedBy,
+    /// The same in a sentence.
+    pub message: String,
 }
 
 impl QueueBindingStatus {

@@ -16,6 +16,9 @@ use serde::de::DeserializeOwned;
 use tracing::warn;
 
 pub trait Object: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static {
+    /// Whether a cluster may lack this kind, which then has no objects.
+    const IS_OPTIONAL: bool = false;
+
     /// Drops what no reconcile reads, which is most of an object's memory.
     fn trim(&mut self) {}
 
@@ -40,6 +43,14 @@ impl<K: Object> Cache<K> {
         let fed = cache.clone();
         let events = watcher(api, config.page_size(100))
             .default_backoff()
+            .map(|event| match event {
+                Err(watcher::Error::InitialListFailed(kube::Error::Api(status)))
+                    if K::IS_OPTIONAL && status.code == 404 =>
+                {
+                    Ok(Event::InitDone)
+                }
+                other => other,
+            })
             .inspect_err(|error| warn!(kind = &*K::kind(&()), %error, "a watch failed and will be retried"))
             .modify(|object: &mut K| {
                 object.meta_mut().managed_fields = None;

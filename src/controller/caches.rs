@@ -1,4 +1,4 @@
-//! The objects that bindings depend on, and which workload each change concerns.
+//! The objects that bindings depend on, and which workload or function each change concerns.
 
 use std::sync::Arc;
 
@@ -6,15 +6,18 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec};
-use k8s_openapi::api::core::v1::{ConfigMap, Pod, PodSpec, Service, ServiceAccount};
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, PodSpec, PodTemplateSpec, Service, ServiceAccount};
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::rbac::v1::RoleBinding;
-use kube::core::DeserializeGuard;
+use kube::core::{DeserializeGuard, ObjectMeta};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource, ResourceExt};
 
 use super::cache::{Cache, Object};
+use super::functions::Function;
+use super::rivals::{Rival, ScaledObject};
 use crate::api::QueueBinding;
 use crate::api::names::{self, POLLER_LABEL};
 use crate::assignment::{self, Assignments};
@@ -23,7 +26,13 @@ use crate::target::Endpoints;
 
 /// Guarded, so that one binding that does not parse cannot break the watch for all.
 pub type Watched = DeserializeGuard<QueueBinding>;
-pub type Changes = BoxStream<'static, Workload>;
+pub type Changes = BoxStream<'static, Concerned>;
+
+/// What a change calls for another look at.
+pub enum Concerned {
+    Workload(Workload),
+    Function(Function),
+}
 
 /// A Deployment of pollers, which need not exist. Its other children have the same name.
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -66,7 +75,22 @@ impl Scope {
 
     fn watch_children<K: Object<Scope = NamespaceResourceScope>>(&self, changes: &mut Vec<Changes>) -> Cache<K> {
         let (cache, changed) = Cache::watch(self.api(), Config::default().labels(POLLER_LABEL));
-        changes.push(changed.flat_map(|child: Arc<K>| stream::iter(Workload::of_child(&*child))).boxed());
+        let workloads = changed.flat_map(|child: Arc<K>| stream::iter(Workload::of_child(&*child)));
+        changes.push(workloads.map(Concerned::Workload).boxed());
+        cache
+    }
+
+    /// `function` gives the Deployment that an object is about. Only those that some binding names are concerned.
+    fn watch_for_functions<K: Object<Scope = NamespaceResourceScope>>(
+        &self,
+        config: Config,
+        function: fn(&K) -> Option<Function>,
+        bindings: Cache<Watched>,
+        changes: &mut Vec<Changes>,
+    ) -> Cache<K> {
+        let (cache, changed) = Cache::watch(self.api(), config);
+        let named = move |object: Arc<K>| function(&object).filter(|each| !bindings.find(&each.key(), 1).is_empty());
+        changes.push(changed.map(named).flat_map(stream::iter).map(Concerned::Function).boxed());
         cache
     }
 }
@@ -81,6 +105,10 @@ pub struct Caches {
     pub role_bindings: Cache<RoleBinding>,
     pub config_maps: Cache<ConfigMap>,
     pub budgets: Cache<PodDisruptionBudget>,
+    /// The Deployments that are not ours.
+    pub functions: Cache<Deployment>,
+    pub autoscalers: Cache<HorizontalPodAutoscaler>,
+    pub scaled_objects: Cache<ScaledObject>,
 }
 
 impl Caches {
@@ -96,7 +124,9 @@ impl Caches {
         );
         let changed_callers = service_keys.flat_map(move |key| stream::iter(callers.find(&key, usize::MAX)));
         let concerned = stream::select(changed_bindings, changed_callers);
-        let mut changes = vec![concerned.map(|binding| Workload::of_binding(&binding)).boxed()];
+        let mut changes = vec![concerned.flat_map(|binding| stream::iter(concerned_by(&binding))).boxed()];
+        let (all, not_ours) = (Config::default, Config::default().labels(&format!("!{POLLER_LABEL}")));
+        let itself = |each: &Deployment| Some(Function { namespace: each.namespace()?, deployment: each.name_any() });
         let caches = Self {
             deployments: scope.watch_children(&mut changes),
             service_accounts: scope.watch_children(&mut changes),
@@ -104,6 +134,9 @@ impl Caches {
             role_bindings: scope.watch_children(&mut changes),
             config_maps: scope.watch_children(&mut changes),
             budgets: scope.watch_children(&mut changes),
+            functions: scope.watch_for_functions(not_ours, itself, bindings.clone(), &mut changes),
+            autoscalers: scope.watch_for_functions(all(), Rival::function, bindings.clone(), &mut changes),
+            scaled_objects: scope.watch_for_functions(all(), Rival::function, bindings.clone(), &mut changes),
             bindings,
             services,
             slices,
@@ -120,15 +153,31 @@ impl Caches {
         self.role_bindings.store.wait_until_ready().await?;
         self.config_maps.store.wait_until_ready().await?;
         self.budgets.store.wait_until_ready().await?;
+        self.functions.store.wait_until_ready().await?;
+        self.autoscalers.store.wait_until_ready().await?;
+        self.scaled_objects.store.wait_until_ready().await?;
         Ok(self.services.store.wait_until_ready().await?)
     }
 
-    /// Those that bindings ask for, and those that they may have left.
-    pub fn workloads(&self) -> Vec<Workload> {
+    /// All that bindings ask for, and the workloads that they may have left.
+    pub fn everything(&self) -> Vec<Concerned> {
         let (bindings, deployments) = (self.bindings.store.state(), self.deployments.store.state());
         let existing = deployments.iter().filter_map(|deployment| Workload::of_child(&**deployment));
-        bindings.iter().map(|binding| Workload::of_binding(binding)).chain(existing).collect()
+        bindings.iter().flat_map(|binding| concerned_by(binding)).chain(existing.map(Concerned::Workload)).collect()
     }
+}
+
+fn concerned_by(binding: &Watched) -> Vec<Concerned> {
+    let functions = functions(binding).into_iter().flatten().map(Concerned::Function);
+    functions.chain([Concerned::Workload(Workload::of_binding(binding))]).collect()
+}
+
+/// The function that a binding's spec asks to have scaled, and the one that its status says is.
+pub fn functions(watched: &Watched) -> [Option<Function>; 2] {
+    let Ok(binding) = &watched.0 else { return [None, None] };
+    let asked = binding.spec.target.scale.as_ref().map(|scale| &scale.deployment);
+    let shown = binding.status.as_ref().and_then(|status| Some(&status.function.as_ref()?.deployment));
+    [asked, shown].map(|name| Some(Function { namespace: binding.namespace()?, deployment: name?.clone() }))
 }
 
 pub fn assignments(config_map: &ConfigMap) -> Option<Assignments> {
@@ -150,19 +199,27 @@ impl Object for Watched {
         self.meta_mut().annotations = None;
     }
 
-    /// The Service that it calls, the ARN of the queue that it reads, and its workload.
+    /// The Service that it calls, the ARN of the queue that it reads, its workload, and its functions.
     fn keys(&self) -> Vec<String> {
         let workload = Workload::of_binding(self).key();
         let Ok(QueueBinding { spec, .. }) = &self.0 else { return vec![workload] };
         let queue = QueueAddress::parse(&spec.queue).ok().filter(|_| !spec.suspend).map(|queue| queue.arn());
-        spec.target.service.iter().map(|service| key(self, &service.name)).chain(queue).chain([workload]).collect()
+        let service = spec.target.service.iter().map(|service| key(self, &service.name));
+        service.chain(queue).chain([workload]).chain(functions(self).iter().flatten().map(Function::key)).collect()
     }
 }
 
 impl Object for Deployment {
     fn trim(&mut self) {
-        self.spec =
-            self.spec.take().map(|spec| DeploymentSpec { replicas: spec.replicas, ..DeploymentSpec::default() });
+        let is_ours = self.labels().contains_key(POLLER_LABEL);
+        let Some(DeploymentSpec { replicas, selector, template, .. }) = self.spec.take() else { return };
+        let mut spec = DeploymentSpec { replicas, ..DeploymentSpec::default() };
+        if !is_ours {
+            let metadata = template.metadata.map(|all| ObjectMeta { labels: all.labels, ..ObjectMeta::default() });
+            (spec.selector, spec.template) = (selector, PodTemplateSpec { metadata, spec: None });
+            (self.metadata.annotations, self.metadata.labels) = (None, None);
+        }
+        self.spec = Some(spec);
     }
 }
 

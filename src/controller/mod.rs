@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! lease ─▶ watches ──▶ caches ──▶ reconcile: observe ─▶ plan (pure) ─▶ apply, publish
-//!          pod_reader ──▶ ┘
+//!          pod_reader ──▶ ┘  └───▶ functions: the same for each Deployment that bindings scale
 //! ```
 //!
 //! The unit of work is a *workload*: one Deployment, with the one binding or the pool that it runs.
@@ -11,12 +11,14 @@
 mod apply;
 mod cache;
 mod caches;
+mod functions;
 mod lease;
 mod observe;
 mod plan;
 mod pod_reader;
 mod publish;
 mod reconcile;
+mod rivals;
 mod work_queue;
 
 use std::time::Duration;
@@ -30,11 +32,12 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use self::caches::{Caches, Changes, Scope, Watched};
+use self::caches::{Caches, Changes, Concerned, Scope, Watched};
 use self::lease::Candidate;
 pub use self::plan::PollerDefaults;
 use self::pod_reader::{PodReader, Readings};
 use self::reconcile::Context;
+use self::work_queue::WorkQueue;
 use crate::telemetry::ControllerMetrics;
 
 /// The deadline of every call to the API server, retries included.
@@ -86,6 +89,8 @@ async fn lead(scopes: &[Scope], defaults: &PollerDefaults, metrics: &ControllerM
             defaults: defaults.clone(),
             metrics: metrics.clone(),
             memos: Default::default(),
+            workloads: Default::default(),
+            functions: Default::default(),
         };
         reconcile_scope(context, changes)
     });
@@ -103,8 +108,18 @@ async fn reconcile_scope(context: Context, mut changes: Changes) -> anyhow::Resu
     }
     let reports = PodReader::new(context.caches.pods.store.clone(), context.readings.clone()).start().await;
     info!(bindings = context.caches.bindings.store.len(), "leading");
-    let requests = stream::select(stream::iter(context.caches.workloads()).chain(changes), reports);
-    work_queue::run(requests, CONCURRENT_RECONCILES, async |workload| context.reconcile(workload).await).await;
+    let functions = WorkQueue::default();
+    let concerned = stream::select(stream::iter(context.caches.everything()).chain(changes), reports);
+    let requests = concerned.for_each(async |concerned| match concerned {
+        Concerned::Workload(workload) => context.workloads.request(workload),
+        Concerned::Function(function) => functions.request(function),
+    });
+    // Functions have a queue of their own, so that no wake waits behind a thousand workloads.
+    tokio::select! {
+        () = requests => {}
+        () = context.workloads.run(CONCURRENT_RECONCILES, async |workload| context.reconcile(workload).await) => {}
+        () = functions.run(CONCURRENT_RECONCILES, async |function| context.scale(function).await) => {}
+    }
     bail!("the watches ended")
 }
 

@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::{Resource, ResourceExt};
 
 use super::caches::{self, Watched, Workload};
+use super::functions::Verdict;
 use super::plan::has_no_endpoints;
 use super::pod_reader::Reading;
 use super::reconcile::Context;
@@ -39,6 +40,8 @@ pub struct ObservedBinding {
     pub other_reader: Option<String>,
     /// If it has limits, the pods of other workloads that may still be running it.
     pub leaving: Vec<Peer>,
+    /// What has become of `target.scale`. It is absent while that has yet to be worked out.
+    pub scaling: Option<Verdict>,
 }
 
 pub struct Departing {
@@ -63,7 +66,7 @@ impl ObservedPod {
         Peer { name: self.pod.name_any(), ip }
     }
 
-    fn reports(&self) -> impl Iterator<Item = &Report> {
+    pub fn reports(&self) -> impl Iterator<Item = &Report> {
         self.reading.iter().flatten().flat_map(|reports| &reports.bindings)
     }
 
@@ -71,6 +74,10 @@ impl ObservedPod {
     pub fn report(&self, binding: &str) -> Option<&Report> {
         self.reports().find(|report| report.name == binding && !report.is_leaving)
     }
+}
+
+pub fn has_ended(pod: &Pod) -> bool {
+    matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Failed" | "Succeeded"))
 }
 
 impl Context {
@@ -100,20 +107,32 @@ impl Context {
         let slices =
             |service: &Service| self.caches.slices.find(&caches::key(service, &service.name_any()), usize::MAX);
         let has_limits = spec.is_some_and(|spec| spec.limits.is_some());
+        let leaving = if has_limits { self.pods_elsewhere(&watched, workload) } else { Vec::new() };
         ObservedBinding {
             has_no_endpoints: service.as_ref().is_some_and(|service| has_no_endpoints(service, &slices(service))),
             service,
             other_reader: self.other_reader(&watched),
-            leaving: if has_limits { self.leaving(&watched, workload) } else { Vec::new() },
+            leaving: leaving.iter().map(ObservedPod::peer).collect(),
+            scaling: self.scaling(&watched),
             watched,
         }
     }
 
-    fn pods(&self, key: &str) -> Vec<ObservedPod> {
+    /// Status goes on naming a function until that has been let go, so that a new leader still knows to wake it.
+    fn scaling(&self, watched: &Watched) -> Option<Verdict> {
+        let verdict = |function| self.functions.verdict(function, &watched.name_any());
+        let [asked, shown] = &caches::functions(watched);
+        if let Some(former) = shown.as_ref().filter(|_| shown != asked)
+            && verdict(former)?.status.is_some()
+        {
+            return None;
+        }
+        asked.as_ref().map_or(Some(Verdict::default()), verdict)
+    }
+
+    pub fn pods(&self, key: &str) -> Vec<ObservedPod> {
         let mut pods = self.caches.pods.find(key, usize::MAX);
-        pods.retain(|pod| {
-            !matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Failed" | "Succeeded"))
-        });
+        pods.retain(|pod| !has_ended(pod));
         // Times are in whole seconds, and of two pods of the same second, one that is draining came first.
         pods.sort_by_key(|pod| (pod.creation_timestamp(), pod.metadata.deletion_timestamp.is_none()));
         let readings = self.readings.lock();
@@ -128,7 +147,8 @@ impl Context {
         config_maps.iter().map(|config_map| config_map.name_any()).collect()
     }
 
-    fn leaving(&self, binding: &Watched, workload: &Workload) -> Vec<Peer> {
+    /// The pods of other workloads that may still be running a binding.
+    pub fn pods_elsewhere(&self, binding: &Watched, workload: &Workload) -> Vec<ObservedPod> {
         let (name, assigned_to) = (binding.name_any(), self.assigned_to(binding));
         let own = Workload { name: names::child_name(&name), ..workload.clone() };
         let mut pods = self.pods(&caches::pools_key(&workload.namespace));
@@ -138,7 +158,7 @@ impl Context {
         });
         pods.extend(self.pods(&own.key()));
         pods.retain(|pod| Workload::of_child(&*pod.pod).as_ref() != Some(workload));
-        pods.iter().map(ObservedPod::peer).collect()
+        pods
     }
 
     fn departing(

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::events::v1::Event;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, MicroTime};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, Resource, ResourceExt};
@@ -43,15 +43,14 @@ impl Context {
     }
 
     /// A log line and an Event. Status has the same news, so a lost Event is not sent again.
-    pub async fn announce(&self, watched: &Watched, condition: &Condition, is_warning: bool) {
+    pub async fn announce(&self, watched: &Watched, reason: &str, message: &str, is_warning: bool) {
         let (namespace, binding) = (watched.namespace().unwrap_or_default(), watched.name_any());
-        let Condition { reason, message, .. } = condition;
         info!(namespace, binding, reason, "{message}");
         let event = Event {
             metadata: ObjectMeta { generate_name: Some(names::child_name(&binding) + "-"), ..ObjectMeta::default() },
             regarding: Some(watched.object_ref(&())),
             type_: Some(if is_warning { "Warning" } else { "Normal" }.into()),
-            reason: Some(reason.clone()),
+            reason: Some(reason.into()),
             note: Some(message[..message.floor_char_boundary(MAX_NOTE_BYTES)].into()),
             action: Some("Reconcile".into()),
             event_time: Some(MicroTime(Timestamp::now())),
@@ -79,6 +78,12 @@ pub async fn export_conditions(caches: &[Cache<Watched>], metrics: &ControllerMe
                 let reason = condition.map_or_else(|| unseen.to_string(), |condition| condition.reason.clone());
                 let labels = [watched.namespace().unwrap_or_default(), watched.name_any(), reason];
                 gauges.with_label_values(&labels).set(condition.is_some_and(|each| each.status == "True").into());
+            }
+            if let Some(function) = status.and_then(|status| status.function.as_ref()) {
+                let (namespace, binding) = (watched.namespace().unwrap_or_default(), watched.name_any());
+                let labels = [namespace, binding, function.deployment.clone(), format!("{:?}", function.sized_by)];
+                metrics.function_replicas.with_label_values(&labels).set(function.replicas.into());
+                metrics.function_ready_replicas.with_label_values(&labels[..3]).set(function.ready_replicas.into());
             }
         }
         sleep(EXPORT_EVERY).await;

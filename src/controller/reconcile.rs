@@ -13,10 +13,12 @@ use tracing::warn;
 use super::apply::{Applied, Error};
 use super::cache::Cache;
 use super::caches::{Caches, Watched, Workload};
-use super::observe::Observed;
+use super::functions::Functions;
+use super::observe::{Observed, ObservedBinding};
 use super::plan::status::{self, PodView};
 use super::plan::{self, Kind, Now, Plan, PollerDefaults, RECHECK};
 use super::pod_reader::Readings;
+use super::work_queue::WorkQueue;
 use crate::api::status::QueueBindingStatus;
 use crate::backoff::Curve;
 use crate::report::{Problem, Reason};
@@ -45,6 +47,8 @@ pub struct Context {
     pub metrics: ControllerMetrics,
     /// Losing one costs only some needless writes.
     pub memos: Mutex<HashMap<Workload, Memo>>,
+    pub workloads: WorkQueue<Workload>,
+    pub functions: Functions,
 }
 
 #[derive(Default)]
@@ -129,7 +133,7 @@ impl Context {
     async fn publish_one<'a>(&self, change: StatusChange<'a>) -> Result<StatusChange<'a>, Error> {
         self.write_status(change.binding, &change.status).await?;
         for (condition, is_warning) in status::announcements(&change.previous, &change.status) {
-            self.announce(change.binding, condition, is_warning).await;
+            self.announce(change.binding, &condition.reason, &condition.message, is_warning).await;
         }
         Ok(change)
     }
@@ -145,14 +149,15 @@ fn status_changes<'a>(
 ) -> Vec<StatusChange<'a>> {
     let whole_second = Timestamp::from_second(now.wall.as_second()).unwrap_or_default();
     let mut changes = Vec::new();
-    for (binding, rollout) in observed.bindings.iter().map(|binding| &*binding.watched).zip(&plan.rollouts) {
+    for (ObservedBinding { watched: binding, scaling, .. }, rollout) in observed.bindings.iter().zip(&plan.rollouts) {
         let written = binding.uid().and_then(|uid| memo.statuses.get(&uid));
         let written = written.filter(|(_, at)| binding.0.is_err() || now.steady < *at + FIGURES_EVERY);
         let stored = || binding.0.as_ref().ok()?.status.clone();
         let previous = written.map(|(status, _)| status.clone()).or_else(stored).unwrap_or_default();
         let rollout = rollout.as_ref().and_then(|rollout| failure.map_or(Ok(rollout), Err));
         let pods = PodView::all(&observed.pods, &binding.name_any());
-        let status = status::status(binding.meta().generation, rollout, &pods, &previous, whole_second);
+        let mut status = status::status(binding.meta().generation, rollout, &pods, &previous, whole_second);
+        status.function = scaling.as_ref().map_or_else(|| previous.function.clone(), |verdict| verdict.status.clone());
         let throttled = written.filter(|_| !status::is_news(&previous, &status));
         let wait = throttled.map(|(_, at)| *at + FIGURES_EVERY - now.steady).unwrap_or_default();
         if status != previous {

@@ -4,11 +4,12 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
-use std::pin::pin;
 use std::time::Duration;
 
+use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use futures::{Stream, StreamExt};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 /// A job that is asked for while it runs starts this long after, so that its own writes come back as one request.
@@ -48,24 +49,36 @@ impl<K: Clone + Eq + Hash + Ord> Schedule<K> {
     }
 }
 
-/// Ends when `requests` does. A job gives the time after which it wants to run again, if any.
-pub async fn run<K: Clone + Eq + Hash + Ord>(
-    requests: impl Stream<Item = K>,
-    most_at_once: usize,
-    job: impl AsyncFn(&K) -> Option<Duration>,
-) {
-    let mut schedule = Schedule { due: HashMap::new(), order: BTreeSet::new(), running: HashMap::new() };
-    let (mut requests, mut jobs, job) = (pin!(requests), FuturesUnordered::new(), &job);
-    loop {
-        let next_due = schedule.order.first().map(|(due, _)| *due).filter(|_| jobs.len() < most_at_once);
-        tokio::select! {
-            request = requests.next() => match request {
-                Some(key) => schedule.request(key, Instant::now()),
-                None => return,
-            },
-            Some((again_after, key)) = jobs.next() => schedule.finish(key, again_after, Instant::now()),
-            () = sleep_until(next_due.unwrap_or_else(Instant::now)), if next_due.is_some() => {
-                jobs.extend(schedule.start_next().map(|key| async move { (job(&key).await, key) }));
+pub struct WorkQueue<K> {
+    schedule: Mutex<Schedule<K>>,
+    requested: Notify,
+}
+
+impl<K> Default for WorkQueue<K> {
+    fn default() -> Self {
+        let schedule = Schedule { due: HashMap::new(), order: BTreeSet::new(), running: HashMap::new() };
+        Self { schedule: schedule.into(), requested: Notify::new() }
+    }
+}
+
+impl<K: Clone + Eq + Hash + Ord> WorkQueue<K> {
+    pub fn request(&self, key: K) {
+        self.schedule.lock().request(key, Instant::now());
+        self.requested.notify_one();
+    }
+
+    /// Runs for ever. A job gives the time after which it wants to run again, if any.
+    pub async fn run(&self, most_at_once: usize, job: impl AsyncFn(&K) -> Option<Duration>) {
+        let (mut jobs, job) = (FuturesUnordered::new(), &job);
+        loop {
+            let next_due =
+                self.schedule.lock().order.first().map(|(due, _)| *due).filter(|_| jobs.len() < most_at_once);
+            tokio::select! {
+                () = self.requested.notified() => {}
+                Some((again_after, key)) = jobs.next() => self.schedule.lock().finish(key, again_after, Instant::now()),
+                () = sleep_until(next_due.unwrap_or_else(Instant::now)), if next_due.is_some() => {
+                    jobs.extend(self.schedule.lock().start_next().map(|key| async move { (job(&key).await, key) }));
+                }
             }
         }
     }
@@ -75,7 +88,7 @@ pub async fn run<K: Clone + Eq + Hash + Ord>(
 mod tests {
     use std::cell::RefCell;
 
-    use futures::stream;
+    use futures::future::join;
     use tokio::time::{sleep, timeout};
 
     use super::*;
@@ -83,16 +96,19 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn requests_during_a_job_make_one_more_run_and_a_job_can_ask_for_another() {
         let (start, runs) = (Instant::now(), RefCell::new(Vec::new()));
-        let requests = stream::iter("aaab".chars()).then(|key| async move {
-            sleep(Duration::from_millis(100)).await;
-            key
-        });
+        let queue = WorkQueue::default();
+        let requests = async {
+            for key in "aaab".chars() {
+                sleep(Duration::from_millis(100)).await;
+                queue.request(key);
+            }
+        };
         let job = async |key: &char| {
             runs.borrow_mut().push((*key, start.elapsed().as_millis() / 100));
             sleep(Duration::from_secs(1)).await;
             (*key == 'b').then_some(Duration::from_secs(3))
         };
-        timeout(Duration::from_secs(6), run(requests.chain(stream::pending()), 2, job)).await.unwrap_err();
+        timeout(Duration::from_secs(6), join(requests, queue.run(2, job))).await.unwrap_err();
         assert_eq!(runs.into_inner(), [('a', 1), ('b', 4), ('a', 12), ('b', 44)]);
     }
 }

@@ -48,7 +48,8 @@ pub async fn run<Q: Queue, T: Target>(poller: &Poller<Q, T>, stop: CancellationT
             remote.setup.target.set_taken(&taken.borrow());
             pipeline.set_taken(taken.borrow_and_update().clone(), now);
         }
-        pipeline.observe(remote.setup.target.endpoints(), memory.record(pipeline.memory_usage()));
+        let target = &remote.setup.target;
+        pipeline.observe(target.endpoints(), target.has_pods(), memory.record(pipeline.memory_usage()));
         if now >= next_report {
             reports.send_replace(remote.report(&mut pipeline, now));
             next_report = now + REPORT_EVERY;
@@ -105,6 +106,9 @@ struct Remote<Q, T> {
 impl<Q: Queue, T: Target> Remote<Q, T> {
     fn report(&self, pipeline: &mut Pipeline, now: Instant) -> Report {
         let mut report = Report { version: self.setup.version.clone(), ..pipeline.report(now) };
+        if let Some(load) = &mut report.load {
+            load.pods = self.setup.target.pod_use();
+        }
         if !report.claim.is_active && report.claim.calls > 0 {
             report.claim.endpoints = self.setup.target.keep_only(pipeline.last_calls());
         }

@@ -1,6 +1,7 @@
 //! What a poller process serves at `/status`, and the controller reads.
 
 mod claim;
+mod load;
 mod reason;
 
 use schemars::JsonSchema;
@@ -8,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::{DefaultOnError, serde_as};
 
 pub use self::claim::{Claim, Claims};
+pub use self::load::{Ceiling, Load, PodUse, SizedBy};
 pub use self::reason::{Problem, Reason, with_causes};
 
 /// The port of a poller pod's admin server.
@@ -18,6 +20,17 @@ pub struct Reports {
     pub bindings: Vec<Report>,
     /// In a pod, the digest of the assignments that it last read.
     pub assignments: Option<String>,
+}
+
+impl Reports {
+    /// A number that changes when the controller should look again at once.
+    pub fn wakes(&self) -> u64 {
+        self.loads().map(|load| load.wakes).sum()
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = &Load> {
+        self.bindings.iter().filter_map(|report| report.load.as_ref())
+    }
 }
 
 /// One binding, as one process sees it. Fields default, as pods and controller upgrade apart.
@@ -46,6 +59,10 @@ pub struct Report {
     pub open_receives: usize,
     pub held_messages: usize,
     pub held_bytes: usize,
+    /// Present with `target.scale`.
+    #[serde_as(deserialize_as = "DefaultOnError")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub load: Option<Load>,
     #[serde(skip)]
     pub claim: Claim,
 }

@@ -27,6 +27,8 @@ pub enum Reason {
     SecretUnusable,
     CaUnusable,
     SharedQueue,
+    ScaleRefused,
+    FunctionCannotStart,
 
     // SQS.
     NoCredentials,

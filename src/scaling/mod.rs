@@ -3,11 +3,14 @@
 //! ```text
 //! a pod's measurements ──▶ autoscaler ──▶ its pollers, and its demand for more
 //! the pods' demands ─────▶ replicas
+//! the pods' loads ───────▶ function ────▶ the function's replicas
 //! ```
 
 mod autoscaler;
 mod formula;
+pub mod function;
 mod peak;
+mod pod_size;
 mod rate_limit;
 mod replicas;
 mod shares;

@@ -17,6 +17,10 @@ impl Peak {
         Self { memory, seen: VecDeque::new() }
     }
 
+    pub fn set_memory(&mut self, memory: Duration) {
+        self.memory = memory;
+    }
+
     /// Notes a value, and gives the peak.
     pub fn observe(&mut self, value: u32, now: Instant) -> u32 {
         self.seen.retain(|&(earlier, at)| earlier > value && now < at + self.memory);

@@ -3,12 +3,14 @@
 mod capacity;
 mod failures;
 pub mod manifest;
+mod scale;
 mod target;
 
 use std::time::Duration;
 
 pub use self::capacity::{Capacity, Limits, check_resources};
 pub use self::failures::{Failures, RetryPolicy};
+pub use self::scale::Scale;
 pub use self::target::{Destination, HeaderText, TargetSettings};
 use crate::api::field::{Invalid, duration, number, object_name};
 use crate::api::names::LONGEST_POOL;

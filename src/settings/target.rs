@@ -5,6 +5,7 @@ use std::time::Duration;
 use http::{HeaderName, HeaderValue, Uri};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
+use super::Scale;
 use crate::api::field::{Invalid, duration, http_url, number, object_name};
 use crate::api::spec::{self, Format, QueueBindingSpec, Routing, Scheme, ServiceRef};
 use crate::mounts::{Kind, MountedKey};
@@ -21,6 +22,7 @@ pub struct TargetSettings {
     pub timeout: Duration,
     pub headers: Vec<(HeaderName, HeaderText)>,
     pub report_batch_item_failures: Option<bool>,
+    pub scale: Option<Scale>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -48,7 +50,9 @@ pub fn check(spec: &QueueBindingSpec) -> Result<TargetSettings, Invalid> {
     };
     let is_per_endpoint =
         target.service.is_some() && spec.limits.is_some_and(|limits| limits.concurrency_per_endpoint.is_some());
-    let routing = target.routing.unwrap_or(if is_per_endpoint { Routing::Pods } else { Routing::Service });
+    let scale = Scale::check(spec)?;
+    let routing =
+        target.routing.unwrap_or(if is_per_endpoint || scale.is_some() { Routing::Pods } else { Routing::Service });
     if routing == Routing::Pods && target.service.is_none() {
         return Err(Invalid::new("target.routing", "Pods needs target.service"));
     }
@@ -80,6 +84,7 @@ pub fn check(spec: &QueueBindingSpec) -> Result<TargetSettings, Invalid> {
             .map(|(index, each)| header(index, each))
             .collect::<Result<_, _>>()?,
         report_batch_item_failures: spec.report_batch_item_failures,
+        scale,
     })
 }
 

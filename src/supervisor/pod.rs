@@ -99,8 +99,12 @@ impl Pod {
             } else {
                 self.leaving.insert(name.clone(), assignment.leaving.clone());
             }
+            let retiring = assignment.retiring.clone();
             if let Err(error) = self.take_on(&namespace, &name, assignment).await {
                 warn!(namespace, binding = name, "cannot take on its settings: {error:#}");
+            }
+            if let Some(Running { endpoints: Some(endpoints), .. }) = self.running.get(&name) {
+                endpoints.set_retiring(retiring);
             }
         }
         self.pods = pods;

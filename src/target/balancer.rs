@@ -8,12 +8,16 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::report::Claim;
+use crate::assignment::Retiring;
+use crate::report::{Claim, PodUse};
 
 /// One failure is more likely the message's fault.
 const FAILURES_TO_REST: u32 = 2;
 const FIRST_REST: Duration = Duration::from_millis(100);
 const LONGEST_REST: Duration = Duration::from_secs(3);
+
+/// The controller acts on a promise not to call a pod within this time.
+const SHORTEST_PROMISE: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 struct Endpoint {
@@ -21,6 +25,8 @@ struct Endpoint {
     open_calls: usize,
     /// The number of its latest call, so that equals take turns.
     last_call: u64,
+    /// The number of the call that ended its last pause.
+    busy_since_call: u64,
     failures: u32,
     rests_until: Option<Instant>,
 }
@@ -41,11 +47,20 @@ pub struct Balancer {
     taken: Claim,
     /// Once the poller has left the rest to a successor, the most calls that it may have on each endpoint.
     kept: Option<BTreeMap<SocketAddr, usize>>,
+    /// The controller's order, and when it runs out.
+    retiring: Option<(Retiring, Instant)>,
 }
 
 impl Balancer {
     pub fn new(calls_per_endpoint: Option<usize>) -> Self {
-        Self { endpoints: BTreeMap::new(), calls_per_endpoint, calls: 0, taken: Claim::NONE, kept: None }
+        Self {
+            endpoints: BTreeMap::new(),
+            calls_per_endpoint,
+            calls: 0,
+            taken: Claim::NONE,
+            kept: None,
+            retiring: None,
+        }
     }
 
     pub fn set_limit(&mut self, calls_per_endpoint: Option<usize>) {
@@ -54,6 +69,35 @@ impl Balancer {
 
     pub fn set_taken(&mut self, taken: Claim) {
         self.taken = taken;
+    }
+
+    pub fn set_retiring(&mut self, order: Option<Retiring>, now: Instant) {
+        if order.as_ref() != self.retiring.as_ref().map(|(known, _)| known) {
+            self.retiring = order.map(|order| (order, now + Retiring::LASTS));
+        }
+    }
+
+    fn retiring_at(&self, time: Instant) -> Option<&Retiring> {
+        self.retiring.as_ref().filter(|(_, ends)| time < *ends).map(|(order, _)| order)
+    }
+
+    /// The endpoints that are ready and are not about to be removed.
+    fn staying(&self, now: Instant) -> impl Iterator<Item = (&SocketAddr, &Endpoint)> {
+        let order = self.retiring_at(now);
+        let stays = move |address: &SocketAddr| order.is_none_or(|order| !order.pods.contains(&address.ip()));
+        self.endpoints.iter().filter(move |(address, endpoint)| endpoint.is_ready && stays(address))
+    }
+
+    pub fn has_pods(&self, now: Instant) -> bool {
+        self.staying(now).next().is_some()
+    }
+
+    pub fn pod_use(&self, now: Instant) -> PodUse {
+        let mut busy: Vec<_> = self.endpoints.iter().filter(|(_, each)| each.open_calls > 0).collect();
+        busy.sort_by_key(|(_, each)| each.busy_since_call);
+        let busy: Vec<_> = busy.into_iter().map(|(address, _)| address.ip()).collect();
+        let promised = self.retiring_at(now + SHORTEST_PROMISE).into_iter().flat_map(|order| &order.pods);
+        PodUse { retired: promised.filter(|pod| !busy.contains(pod)).copied().collect(), busy }
     }
 
     /// Gives what it keeps. If it has `only_calls` open, it first gives up every place but theirs.
@@ -76,7 +120,7 @@ impl Balancer {
 
     /// How many endpoints are worth sending calls to.
     pub fn usable(&self, now: Instant) -> usize {
-        self.endpoints.values().filter(|endpoint| endpoint.is_ready && !endpoint.is_resting(now)).count()
+        self.staying(now).filter(|(_, endpoint)| !endpoint.is_resting(now)).count()
     }
 
     /// A resting endpoint is chosen only when no other has room.
@@ -87,13 +131,16 @@ impl Balancer {
             let kept = kept.as_ref().map_or(limit, |kept| kept.get(address).copied().unwrap_or_default());
             kept.min(limit.saturating_sub(taken.calls_on(*address)))
         };
-        let with_room =
-            self.endpoints.iter_mut().filter(|(address, each)| each.is_ready && each.open_calls < most(address));
-        let (address, endpoint) =
+        let with_room = self.staying(now).filter(|(address, each)| each.open_calls < most(address));
+        let (&address, _) =
             with_room.min_by_key(|(_, each)| (each.is_resting(now), each.open_calls, each.last_call))?;
+        let endpoint = self.endpoints.get_mut(&address)?;
         self.calls += 1;
+        if endpoint.open_calls == 0 {
+            endpoint.busy_since_call = self.calls;
+        }
         (endpoint.open_calls, endpoint.last_call) = (endpoint.open_calls + 1, self.calls);
-        Some(*address)
+        Some(address)
     }
 
     pub fn end_call(&mut self, address: SocketAddr, succeeded: bool, now: Instant) {
@@ -139,6 +186,24 @@ mod tests {
         );
         old.end_call(busy, false, now);
         assert_eq!((old.start_call(now), old.start_call(now)), (Some(busy), None));
+    }
+
+    #[test]
+    fn a_retiring_pod_gets_no_call_until_an_order_that_is_not_renewed_runs_out() {
+        let (mut balancer, start) = (Balancer::new(None), Instant::now());
+        let pod = SocketAddr::from(([10, 0, 0, 1], 80));
+        balancer.set_ready(&[pod].into());
+        balancer.start_call(start);
+        let order = Some(Retiring { pods: [pod.ip()].into(), renewal: 0 });
+        balancer.set_retiring(order.clone(), start);
+        assert_eq!(balancer.pod_use(start), PodUse { busy: vec![pod.ip()], retired: [].into() });
+        balancer.end_call(pod, true, start);
+        for (second, is_promised, is_called) in [(29, true, false), (30, false, false), (45, false, true)] {
+            let now = start + Duration::from_secs(second);
+            balancer.set_retiring(order.clone(), now);
+            assert_eq!(balancer.pod_use(now).retired.contains(&pod.ip()), is_promised, "{second}");
+            assert_eq!(balancer.start_call(now).is_some(), is_called, "{second}");
+        }
     }
 
     #[test]

@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::balancer::Balancer;
+use crate::assignment::Retiring;
 use crate::report::{Problem, Reason};
 
 /// A quiet watch cannot be told from a dead one, so it starts afresh this often.
@@ -93,6 +94,10 @@ impl Endpoints {
 
     pub fn set_limit(&self, calls_each: Option<usize>) {
         self.balancer.lock().set_limit(calls_each);
+    }
+
+    pub fn set_retiring(&self, order: Option<Retiring>) {
+        self.balancer.lock().set_retiring(order, Instant::now());
     }
 
     pub(super) fn balancer(&self) -> &Mutex<Balancer> {

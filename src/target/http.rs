@@ -19,6 +19,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use parking_lot::Mutex;
 use rustls::ClientConfig;
+use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::body::{ReplyMemory, SMALL_REPLY_BYTES, read_explanation};
@@ -26,10 +27,8 @@ use super::reply::{failing, is_unsuccessful, judge_body, judge_unsuccessful, unr
 use super::tls::Trust;
 use super::{Endpoints, Outcome, Record, Target, event, headers};
 use crate::api::spec::Format;
-use crate::report::with_causes;
-use crate::report::{Claim, Problem, Reason};
-use crate::settings::Settings;
-use crate::settings::{HeaderText, TargetSettings};
+use crate::report::{Claim, PodUse, Problem, Reason, with_causes};
+use crate::settings::{HeaderText, Settings, TargetSettings};
 
 /// Under the shortest keep-alive of common servers (gunicorn's 2 s): a call that meets a closing
 /// connection cannot be told from a crash, and would cost its messages a try.
@@ -194,6 +193,14 @@ impl Target for HttpTarget {
 
     fn endpoints(&self) -> usize {
         self.pods().map_or(1, Endpoints::usable)
+    }
+
+    fn has_pods(&self) -> bool {
+        self.pods().is_none_or(|pods| pods.balancer().lock().has_pods(Instant::now()))
+    }
+
+    fn pod_use(&self) -> Option<PodUse> {
+        Some(self.pods()?.balancer().lock().pod_use(Instant::now()))
     }
 
     fn set_taken(&self, taken: &Claim) {

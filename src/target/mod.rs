@@ -19,7 +19,7 @@ use uuid::Uuid;
 pub use self::body::ReplyMemory;
 pub use self::endpoints::Endpoints;
 pub use self::http::{HttpTarget, Route};
-use crate::report::{Claim, Problem, Reason};
+use crate::report::{Claim, PodUse, Problem, Reason};
 pub use event::{EVENT_OVERHEAD, MAX_EVENT_BYTES, Record, Source, event};
 
 /// What came of one call.
@@ -81,6 +81,16 @@ pub trait Target: Send + Sync + 'static {
     /// How many separate servers can take calls now.
     fn endpoints(&self) -> usize {
         1
+    }
+
+    /// False if it is known that no server is there to be called.
+    fn has_pods(&self) -> bool {
+        true
+    }
+
+    /// Absent if the function's pods cannot be told apart.
+    fn pod_use(&self) -> Option<PodUse> {
+        None
     }
 
     /// Leaves room on each of those servers for what other pollers of the binding may be using.

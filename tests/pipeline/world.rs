@@ -146,7 +146,9 @@ impl World {
 
     pub fn settings(&self, mut spec: Value) -> Settings {
         spec["queue"] = json!({"arn": self.queue.arn()});
-        spec["target"]["url"] = json!(spec["target"]["url"].as_str().unwrap_or("http://function/"));
+        if spec["target"]["service"].is_null() {
+            spec["target"]["url"] = json!(spec["target"]["url"].as_str().unwrap_or("http://function/"));
+        }
         Settings::check(&serde_json::from_value(spec).unwrap()).unwrap()
     }
 

@@ -34,6 +34,14 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.function.replicas
+      name: Function Pods
+      priority: 1
+      type: integer
+    - jsonPath: .status.function.sizedBy
+      name: Sized By
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 1
@@ -1477,13 +1485,66 @@ spec:
                   routing:
                     description: |-
                       Service calls the Service's own address. Pods calls the least busy of its ready endpoints.
-                      The default is Service, or Pods with limits.concurrencyPerEndpoint.
+                      The default is Service, or Pods with scale or limits.concurrencyPerEndpoint.
                     enum:
                     - Service
                     - Pods
                     - null
                     nullable: true
                     type: string
+                  scale:
+                    description: >-
+                      Lets the controller scale the function's Deployment by the work there is, from
+                      zero.
+                    nullable: true
+                    properties:
+                      callsPerPod:
+                        description: >-
+                          How many calls one pod works on at once. It is required unless
+                          limits.concurrencyPerEndpoint is set.
+                        format: int32
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      deployment:
+                        description: >-
+                          A Deployment whose pods the Service selects. Nothing else may scale it, so
+                          leave replicas out of its manifest.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      idleAfter:
+                        default: 5m
+                        description: >-
+                          After this long with no work, the Deployment goes to minReplicas. From 1s to
+                          24h.
+                        maxLength: 32
+                        pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be from 1s to 24h
+                          rule: duration(self) >= duration('1s') && duration(self) <= duration('24h')
+                      maxReplicas:
+                        description: The most pods, up to 10000.
+                        format: int32
+                        maximum: 10000.0
+                        minimum: 1.0
+                        type: integer
+                      minReplicas:
+                        default: 0
+                        description: The fewest pods.
+                        format: int32
+                        maximum: 10000.0
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - deployment
+                    - maxReplicas
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .maxReplicas
+                      message: must not be less than minReplicas
+                      rule: self.maxReplicas >= self.minReplicas
                   service:
                     description: A Service in the binding's namespace.
                     nullable: true
@@ -1541,6 +1602,9 @@ spec:
                 - fieldPath: .caRef
                   message: applies only to an HTTPS target
                   rule: "!has(self.caRef) || (has(self.service) ? self.service.scheme == 'HTTPS' : has(self.url) && self.url.startsWith('https:'))"
+                - fieldPath: .scale
+                  message: needs target.service
+                  rule: has(self.service) || !has(self.scale)
               unwrapSns:
                 default: false
                 description: |-
@@ -1573,6 +1637,11 @@ spec:
             - fieldPath: .limits.concurrencyPerEndpoint
               message: a ClusterIP hides its endpoints; set target.routing to Pods
               rule: "!has(self.limits) || !has(self.limits.concurrencyPerEndpoint) || !has(self.target.service) || !has(self.target.routing) || self.target.routing == 'Pods'"
+            - fieldPath: .target.scale.callsPerPod
+              message: >-
+                say how many calls one pod works on at once, here or in
+                limits.concurrencyPerEndpoint
+              rule: "!has(self.target.scale) || has(self.target.scale.callsPerPod) || (has(self.limits) && has(self.limits.concurrencyPerEndpoint))"
             - fieldPath: .deadLetter.queue
               message: is the source queue itself; name another
               rule: "!has(self.deadLetter) || !has(self.deadLetter.queue) || (has(self.queue.url) ? self.queue.url : self.queue.arn) != (has(self.deadLetter.queue.url) ? self.deadLetter.queue.url : self.deadLetter.queue.arn)"
@@ -1648,6 +1717,48 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              function:
+                description: The Deployment that target.scale scales.
+                nullable: true
+                properties:
+                  deployment:
+                    description: The Deployment's name.
+                    type: string
+                  message:
+                    description: The same in a sentence.
+                    type: string
+                  readyReplicas:
+                    description: Pods that are ready.
+                    format: int32
+                    type: integer
+                  replicas:
+                    description: Pods asked for.
+                    format: int32
+                    type: integer
+                  sizedBy:
+                    description: Why there are that many, in one word.
+                    enum:
+                    - Idle
+                    - Demand
+                    - RecentDemand
+                    - BusyPods
+                    - MinReplicas
+                    - MaxReplicas
+                    - StartingPods
+                    - Failures
+                    - Limits
+                    - FifoGroups
+                    - Sqs
+                    - NoGain
+                    - NoReading
+                    type: string
+                required:
+                - deployment
+                - message
+                - readyReplicas
+                - replicas
+                - sizedBy
+                type: object
               limitedBy:
                 description: "What holds throughput back now, if anything: Pollers, Target, Limits, FifoGroups, Memory or Sqs."
                 enum:

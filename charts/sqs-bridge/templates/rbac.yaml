@@ -27,7 +27,17 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch, create, patch, delete]
-  # A change to a pod's annotation makes the kubelet pass new settings on at once.
+  - apiGroups: [apps]
+    resources: [deployments/scale]
+    verbs: [patch]
+  # To refuse a function that something else scales.
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [list, watch]
+  - apiGroups: [keda.sh]
+    resources: [scaledobjects]
+    verbs: [list, watch]
+  # Annotations make the kubelet pass new settings on at once, and tell Kubernetes which pods of a function are idle.
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]

@@ -16,7 +16,7 @@ use serde_with::skip_serializing_none;
 pub use self::capacity::{Limits, Pods, Scaling};
 pub use self::failures::{Backoff, DeadLetter, Jitter, Retry};
 pub use self::queue::{AssumeRole, Auth, QueueRef};
-pub use self::target::{Format, Header, Routing, Scheme, ServiceRef, Target};
+pub use self::target::{Format, Header, Routing, Scale, Scheme, ServiceRef, Target};
 use super::status::QueueBindingStatus;
 
 const DURATION: &str = r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$";
@@ -42,6 +42,8 @@ const HTTP_URL: &str = r"^https?://[^/@?#\s]+([/?][^#\s]*)?$";
     printcolumn = r#"{"name":"Rate","type":"integer","jsonPath":".status.eventsPerSecond"}"#,
     printcolumn = r#"{"name":"Limited By","type":"string","jsonPath":".status.limitedBy"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Function Pods","type":"integer","priority":1,"jsonPath":".status.function.replicas"}"#,
+    printcolumn = r#"{"name":"Sized By","type":"string","priority":1,"jsonPath":".status.function.sizedBy"}"#,
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
 )]
 #[serde(rename_all = "camelCase")]
@@ -75,6 +77,11 @@ const HTTP_URL: &str = r"^https?://[^/@?#\s]+([/?][^#\s]*)?$";
         "rule": "!has(self.limits) || !has(self.limits.concurrencyPerEndpoint) || !has(self.target.service) || !has(self.target.routing) || self.target.routing == 'Pods'",
         "fieldPath": ".limits.concurrencyPerEndpoint",
         "message": "a ClusterIP hides its endpoints; set target.routing to Pods",
+    },
+    {
+        "rule": "!has(self.target.scale) || has(self.target.scale.callsPerPod) || (has(self.limits) && has(self.limits.concurrencyPerEndpoint))",
+        "fieldPath": ".target.scale.callsPerPod",
+        "message": "say how many calls one pod works on at once, here or in limits.concurrencyPerEndpoint",
     },
     {
         "rule": "!has(self.deadLetter) || !has(self.deadLetter.queue) || (has(self.queue.url) ? self.queue.url : self.queue.arn) != (has(self.deadLetter.queue.url) ? self.deadLetter.queue.url : self.deadLetter.queue.arn)",

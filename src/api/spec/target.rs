@@ -23,6 +23,7 @@ use super::{DURATION, HTTP_URL, KEY, OBJECT_NAME};
         "fieldPath": ".caRef",
         "message": "applies only to an HTTPS target",
     },
+    {"rule": "has(self.service) || !has(self.scale)", "fieldPath": ".scale", "message": "needs target.service"},
 ]))]
 pub struct Target {
     /// A Service in the binding's namespace.
@@ -33,7 +34,7 @@ pub struct Target {
     /// PEM certificates to trust for HTTPS, in place of the public roots.
     pub ca_ref: Option<CaRef>,
     /// Service calls the Service's own address. Pods calls the least busy of its ready endpoints.
-    /// The default is Service, or Pods with limits.concurrencyPerEndpoint.
+    /// The default is Service, or Pods with scale or limits.concurrencyPerEndpoint.
     pub routing: Option<Routing>,
     /// Lambda sends Lambda's SQS event. Message sends one raw body a call, with the X-Aws-Sqsd-*
     /// headers of an Elastic Beanstalk worker, and the reply's status alone decides.
@@ -49,6 +50,41 @@ pub struct Target {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 20))]
     pub headers: Vec<Header>,
+    /// Lets the controller scale the function's Deployment by the work there is, from zero.
+    pub scale: Option<Scale>,
+}
+
+/// A Deployment to scale, and its bounds.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "self.maxReplicas >= self.minReplicas",
+        "fieldPath": ".maxReplicas",
+        "message": "must not be less than minReplicas",
+    },
+]))]
+pub struct Scale {
+    /// A Deployment whose pods the Service selects. Nothing else may scale it, so leave replicas out of its manifest.
+    #[schemars(regex(pattern = OBJECT_NAME), length(max = 253))]
+    pub deployment: String,
+    /// The fewest pods.
+    #[serde(default)]
+    #[schemars(range(min = 0, max = 10_000))]
+    pub min_replicas: i32,
+    /// The most pods, up to 10000.
+    #[schemars(range(min = 1, max = 10_000))]
+    pub max_replicas: i32,
+    /// How many calls one pod works on at once. It is required unless limits.concurrencyPerEndpoint is set.
+    #[schemars(range(min = 1))]
+    pub calls_per_pod: Option<i32>,
+    /// After this long with no work, the Deployment goes to minReplicas. From 1s to 24h.
+    #[serde(default = "five_minutes")]
+    #[schemars(regex(pattern = DURATION), length(max = 32), extend("x-kubernetes-validations" = [
+        {"rule": "duration(self) >= duration('1s') && duration(self) <= duration('24h')", "message": "must be from 1s to 24h"},
+    ]))]
+    pub idle_after: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -149,6 +185,10 @@ pub struct SecretKeyRef {
 
 fn thirty_seconds() -> String {
     "30s".into()
+}
+
+fn five_minutes() -> String {
+    "5m".into()
 }
 
 fn root() -> String {

@@ -131,6 +131,7 @@ pub fn plan(observed: &Observed, defaults: &PollerDefaults, replicas: &mut Optio
         has_no_endpoints: binding.has_no_endpoints,
         service_account_name: template.service_account_name.clone(),
         target_problem,
+        scaling: binding.scaling.clone().unwrap_or_default(),
         shared_queue: binding.other_reader.as_deref().map(Problem::shared_queue),
         pods_refused: pods_refused.clone(),
     };
@@ -177,6 +178,7 @@ fn file_for_pods(observed: &Observed, mut assignments: Assignments, template: &T
     for binding in &observed.bindings {
         if let Some(assignment) = assignments.bindings.get_mut(&binding.watched.name_any()) {
             assignment.leaving = binding.leaving.clone();
+            assignment.retiring = binding.scaling.as_ref().and_then(|verdict| verdict.retiring.clone());
         }
     }
     if assignments.bindings.values().any(|each| each.spec.limits.is_some()) {

@@ -8,6 +8,7 @@ use kube::ResourceExt;
 
 use crate::api::names::REVISION_ANNOTATION;
 use crate::api::status::QueueBindingStatus;
+use crate::controller::functions::Verdict;
 use crate::controller::observe::ObservedPod;
 use crate::report::{ADMIN_PORT, Problem, Reason, Report};
 
@@ -55,9 +56,16 @@ pub struct Rollout {
     pub service_account_name: String,
     /// Why the target's Service cannot be called.
     pub target_problem: Option<Problem>,
+    pub scaling: Verdict,
     pub shared_queue: Option<Problem>,
     /// Why the Deployment cannot create pods.
     pub pods_refused: Option<String>,
+}
+
+impl Rollout {
+    fn scaling_problem(&self, reason: Reason) -> Option<Problem> {
+        self.scaling.problem.clone().filter(|problem| problem.reason == reason)
+    }
 }
 
 pub fn why_no_pods(deployment: &Deployment) -> Option<String> {
@@ -65,11 +73,12 @@ pub fn why_no_pods(deployment: &Deployment) -> Option<String> {
     conditions.find(|condition| condition.type_ == "ReplicaFailure" && condition.status == "True")?.message.clone()
 }
 
-fn why_not_started(pod: &Pod) -> Option<String> {
+pub fn why_not_started(pod: &Pod) -> Option<String> {
     let status = pod.status.as_ref()?;
     let unschedulable =
         status.conditions.iter().flatten().find(|condition| condition.reason.as_deref() == Some("Unschedulable"));
-    let waiting = status.container_statuses.iter().flatten().filter_map(|container| {
+    let containers = status.init_container_statuses.iter().chain(&status.container_statuses);
+    let waiting = containers.flatten().filter_map(|container| {
         let waiting = container.state.as_ref()?.waiting.as_ref()?;
         let reason =
             waiting.reason.as_deref().filter(|reason| !matches!(*reason, "ContainerCreating" | "PodInitializing"))?;
@@ -100,6 +109,7 @@ pub fn status(
     };
     let (ready, cause) = rollout.map_or_else(|stall| ("False", stall.clone()), |rollout| readiness(rollout, pods));
     let degraded = (rollout.ok().and_then(|rollout| rollout.shared_queue.clone()))
+        .or_else(|| rollout.ok()?.scaling_problem(Reason::FunctionCannotStart))
         .or_else(|| reports().find_map(|report| report.degraded.clone()))
         .or_else(|| cannot_start(pods.iter()).filter(|_| ready == "True"));
     // Ready's reason is the one that `kubectl get` shows, so it names whatever is wrong.
@@ -131,6 +141,7 @@ pub fn status(
         limited_by: reports().filter_map(|report| report.limited_by).min(),
         events_per_second: any_read
             .then(|| reports().map(|report| report.events_per_second).sum::<f64>().round() as i64),
+        function: None,
     }
 }
 
@@ -139,7 +150,9 @@ fn readiness(rollout: &Rollout, pods: &[PodView]) -> (&'static str, Problem) {
     let reports = || current().filter_map(PodView::report);
     let failure =
         reports().filter_map(|report| report.not_ready.clone()).find(|problem| problem.reason != Reason::Starting);
-    if let Some(problem) = rollout.target_problem.clone().or(failure) {
+    if let Some(problem) =
+        rollout.target_problem.clone().or(failure).or_else(|| rollout.scaling_problem(Reason::ScaleRefused))
+    {
         return ("False", problem);
     }
     if let Some((name, cause)) = current().find_map(|pod| Some((&pod.name, pod.reading?.err()?))) {
@@ -154,7 +167,8 @@ fn readiness(rollout: &Rollout, pods: &[PodView]) -> (&'static str, Problem) {
     if is_polling && !is_replacing && rollout.is_suspended {
         return ("True", Problem::new(Reason::Suspended, "nothing is received until spec.suspend is false"));
     }
-    if is_polling && !is_replacing && rollout.has_no_endpoints {
+    // Waking and sleeping are part of normal life for a function that we scale.
+    if is_polling && !is_replacing && rollout.has_no_endpoints && rollout.scaling.status.is_none() {
         let message = "the Service has no ready pod; messages wait until it is scaled up or its pods are ready";
         return ("True", Problem::new(Reason::NoEndpoints, message));
     }
@@ -188,7 +202,8 @@ pub fn is_news(old: &QueueBindingStatus, new: &QueueBindingStatus) -> bool {
             .conditions
             .iter()
             .map(|each| (each.type_.clone(), each.status.clone(), each.reason.clone(), each.observed_generation));
-        (status.observed_generation, conditions.collect::<std::collections::BTreeSet<_>>())
+        let function = status.function.as_ref().map(|function| (function.deployment.clone(), function.replicas));
+        (status.observed_generation, function, conditions.collect::<std::collections::BTreeSet<_>>())
     };
     gist(old) != gist(new)
 }
@@ -238,6 +253,7 @@ mod tests {
             revision: "new".into(),
             version: "new".into(),
             replicas: 1,
+            scaling: Verdict::default(),
             shared_queue: None,
             is_suspended: false,
             has_no_endpoints: false,

@@ -63,6 +63,7 @@ impl World {
             has_no_endpoints: false,
             other_reader: None,
             leaving,
+            scaling: None,
         });
     }
 

@@ -115,6 +115,11 @@ impl Batcher {
         self.groups.contains_key(group)
     }
 
+    /// How many groups have messages here or in a batch.
+    pub fn groups(&self) -> usize {
+        self.groups.len()
+    }
+
     /// The messages of a blocked group, and whether each is paused.
     pub fn behind(&self, group: &GroupId) -> impl Iterator<Item = (Key, bool)> {
         self.groups.get(group).into_iter().flat_map(|queue| &queue.behind).map(|(key, entry)| (*key, entry.is_paused))

@@ -2,9 +2,11 @@
 //! allows, retries those that are refused, and says how many more messages it can use.
 
 mod batcher;
+mod call_cost;
 mod failure_run;
 mod health;
 mod limiter;
+mod load;
 mod outcomes;
 mod retries;
 mod size_limit;
@@ -27,6 +29,8 @@ pub use self::failure_run::FailureRun;
 use self::health::Health;
 pub use self::limiter::Ceilings;
 use self::limiter::{Limiter, Permit};
+use self::load::LoadMeter;
+pub use self::load::Outside;
 pub use self::outcomes::{CallResult, Ended};
 use self::retries::{History, Retries};
 use self::size_limit::SizeLimit;
@@ -50,6 +54,7 @@ struct OpenCall {
     history: History,
     request_id: Uuid,
     permit: Permit,
+    started: Instant,
     deadline: Instant,
 }
 
@@ -84,6 +89,9 @@ pub struct Dispatcher {
     size_limit: SizeLimit,
     fails_whole_batches: bool,
     traffic: Traffic,
+    load: LoadMeter,
+    /// The function is scaled by us and has no pod, so calls wait for one instead of being refused.
+    is_asleep: bool,
     calls: HashMap<CallId, OpenCall>,
     latest_call: CallId,
     /// When the next batch goes although it is not full.
@@ -104,6 +112,8 @@ impl Dispatcher {
             size_limit: SizeLimit::default(),
             fails_whole_batches: false,
             traffic: Traffic::new(now),
+            load: LoadMeter::new(now),
+            is_asleep: false,
             calls: HashMap::default(),
             latest_call: 0,
             send_at: None,
@@ -136,6 +146,10 @@ impl Dispatcher {
 
     pub fn set_ceilings(&mut self, ceilings: Ceilings) {
         self.limiter.set_ceilings(ceilings);
+    }
+
+    pub fn set_has_pods(&mut self, has_pods: bool) {
+        self.is_asleep = !has_pods && self.settings.target.scale.is_some();
     }
 
     /// Queues a waiting message.
@@ -178,6 +192,7 @@ impl Dispatcher {
         let most_per_second = self.settings.capacity.limits.messages_per_second.unwrap_or(usize::MAX);
 
         let ahead = timing::messages_ahead(self.traffic.needed_rate(now), batch_size, round_trip);
+        let ahead = ahead.max(self.lookahead());
         let wanted = (for_free_slots.min(most_per_second) + ahead).saturating_sub(self.batcher.ready());
         Some(Demand { wanted, most: wanted + self.traffic.drain_rate(now) as usize })
     }
@@ -209,7 +224,7 @@ impl Dispatcher {
         if self.target.take_if_due(now) {
             return Some(Action::RefreshTarget);
         }
-        if supply.is_suspended || !self.target.has_been_ready() {
+        if supply.is_suspended || self.is_asleep || !self.target.has_been_ready() {
             return None;
         }
         loop {
@@ -268,7 +283,7 @@ impl Dispatcher {
         let request_id = uuid::Builder::from_random_bytes(self.rng.u128(..).to_ne_bytes()).into_uuid();
         let permit = self.limiter.start(batch.keys.len(), now);
         self.latest_call += 1;
-        self.calls.insert(self.latest_call, OpenCall { batch, history, request_id, permit, deadline });
+        self.calls.insert(self.latest_call, OpenCall { batch, history, request_id, permit, started: now, deadline });
         Action::Call { id: self.latest_call, request_id, records }
     }
 

@@ -63,6 +63,7 @@ impl Dispatcher {
         }
         self.retries.call_taken(id, call.history, ending == Ending::Answered);
         self.traffic.call_ended(size, now - started, now);
+        self.load.call_ended(size, now - started, failed < size);
         self.metrics.call_seconds.observe((now - started).as_secs_f64());
         self.metrics.count_failures(reason, failed);
         CallResult::Ended(Ended { call: id, batch: call.batch, request_id: call.request_id }, outcome)

@@ -63,6 +63,11 @@ impl Traffic {
         self.call_seconds.get().map(Duration::from_secs_f64)
     }
 
+    /// The messages in a call. It is absent until one has ended.
+    pub fn fill(&self) -> Option<f64> {
+        self.fill.get()
+    }
+
     /// Messages a second that leave the batcher.
     pub fn drain_rate(&self, now: Instant) -> f64 {
         self.steering_memory().map_or(0.0, |memory| self.started.get(memory, now))

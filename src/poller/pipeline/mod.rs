@@ -162,7 +162,8 @@ impl Pipeline {
     }
 
     /// Takes in how many endpoints the function has, and how much memory the process has left.
-    pub fn observe(&mut self, endpoints: usize, free_memory: Usage) {
+    pub fn observe(&mut self, endpoints: usize, has_pods: bool, free_memory: Usage) {
+        self.parts.dispatcher.set_has_pods(has_pods);
         (self.endpoints, self.free_memory) = (endpoints, (free_memory, self.memory_usage().calls));
         self.parts.hold.set_free_bytes(free_memory.failed_bytes);
     }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::Parts;
+use crate::poller::dispatcher::Outside;
 use crate::queue::MAX_BATCH;
-use crate::report::{LimitedBy, Report};
-use crate::report::{Problem, Reason};
+use crate::report::{LimitedBy, Load, Problem, Reason, Report};
 use crate::scaling::{Autoscaler, Measurements, Share};
 use crate::settings::Settings;
 use crate::telemetry::BindingMetrics;
@@ -93,7 +93,7 @@ impl Reporter {
     }
 
     pub fn report(&self, parts: &mut Parts, is_short_of_memory: bool, now: Instant) -> Report {
-        let message_problem = parts.source.message_problem(now);
+        let (message_problem, load) = (parts.source.message_problem(now), self.load(parts, now));
         let Parts { source, table, dispatcher, hold, .. } = &*parts;
         let degraded = message_problem
             .or_else(|| call_problem(parts, now).filter(|_| !self.settings.suspend))
@@ -112,6 +112,7 @@ impl Reporter {
             open_receives: source.open_receives(),
             held_messages: table.len(),
             held_bytes: table.bytes(),
+            load,
             ..Report::default()
         };
         self.metrics.held_messages.set(report.held_messages as f64);
@@ -121,6 +122,23 @@ impl Reporter {
         source.set_gauges(table, now);
         dispatcher.set_gauges(report.backlog.filter(|_| !self.settings.suspend).unwrap_or_default());
         report
+    }
+
+    fn load(&self, parts: &mut Parts, now: Instant) -> Option<Load> {
+        let scale = self.settings.target.scale.as_ref()?;
+        let is_doubtful = !self.settings.suspend && self.not_ready(parts).is_some();
+        let Parts { source, dispatcher, hold, .. } = parts;
+        if dispatcher.is_behind(now) && dispatcher.open_calls() > 0 {
+            source.follow_backlog();
+        }
+        let outside = Outside {
+            backlog: source.backlog().unwrap_or_default(),
+            time_in_queue: source.time_in_queue(),
+            has_failed_messages: hold.len() > 0,
+            is_sqs_the_limit: source.is_the_limit(now),
+            most_pollers: self.share.cap,
+        };
+        Some(Load { is_doubtful, ..dispatcher.measure_load(scale, &outside, now) })
     }
 
     fn not_ready(&self, Parts { source, dispatcher, .. }: &Parts) -> Option<Problem> {

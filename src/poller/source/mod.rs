@@ -272,6 +272,11 @@ impl Source {
         self.receiver.note_usable(usable, received);
     }
 
+    /// Has the depth read again soon, as the function's size depends on it.
+    pub fn follow_backlog(&mut self) {
+        self.refresh.follow_backlog();
+    }
+
     /// The only way to a delete. `holds_up_group` says that no other message of its FIFO group is waiting here.
     pub fn delete(&mut self, key: Key, reason: DeleteReason, holds_up_group: bool, table: &mut InFlight, now: Instant) {
         table.transition(key, State::Done(reason));

@@ -52,6 +52,8 @@ pub struct Receiver {
     /// The size of the largest recent message.
     message_bytes: usize,
     depth_shows_backlog: bool,
+    /// How long the messages of the latest receive had been in the queue, at least.
+    time_in_queue: Duration,
     has_answered: bool,
     /// A FIFO receive whose reply was lost. Repeating it brings the same messages.
     lost: Option<ReceiveRequest>,
@@ -71,6 +73,7 @@ impl Receiver {
             round_trip: Mean::default(),
             message_bytes: 0,
             depth_shows_backlog: false,
+            time_in_queue: Duration::ZERO,
             has_answered: false,
             lost: None,
             rng: rng.fork(),
@@ -151,6 +154,7 @@ impl Receiver {
         self.gate.succeeded();
         self.open_by_size[request.max_messages] -= 1;
         self.has_answered = true;
+        self.time_in_queue = messages.iter().filter_map(Message::time_in_queue).min().unwrap_or_default();
         let Some(largest) = messages.iter().map(Message::approximate_size).max() else {
             self.useful_calls = self.useful_calls.div_ceil(2);
             self.depth_shows_backlog = false;
@@ -202,6 +206,10 @@ impl Receiver {
 
     pub fn round_trip(&self) -> Duration {
         self.round_trip.get().map_or(USUAL_ROUND_TRIP, Duration::from_secs_f64)
+    }
+
+    pub fn time_in_queue(&self) -> Duration {
+        self.time_in_queue
     }
 
     pub fn has_answered(&self) -> bool {

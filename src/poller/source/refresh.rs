@@ -19,6 +19,7 @@ use crate::settings::Settings;
 /// Each reading is billed, and SQS's counts can lag by this much anyway.
 const DESCRIBE_EVERY: Duration = Duration::from_mins(1);
 const DESCRIBE_BUSY_EVERY: Duration = Duration::from_secs(10);
+const DESCRIBE_SCALING_EVERY: Duration = Duration::from_secs(2);
 const PROBE_DENIED_EVERY: Duration = Duration::from_mins(1);
 
 /// A shorter visibility timeout could run out during the call that extends it.
@@ -53,8 +54,8 @@ impl Schedule {
         (self.last, self.next) = (now, pause.map(|pause| now + pause));
     }
 
-    fn hasten(&mut self) {
-        self.next = self.next.map(|next| next.min(self.last + DESCRIBE_BUSY_EVERY));
+    fn hasten(&mut self, every: Duration) {
+        self.next = self.next.map(|next| next.min(self.last + every));
     }
 }
 
@@ -195,10 +196,16 @@ impl Refresh {
     /// While messages flow, a fresher depth costs next to nothing more.
     pub fn note_traffic(&mut self) {
         if self.dead_letter_queue.as_ref().is_some_and(|queue| queue.info.is_some()) {
-            self.describe_dead_letters.hasten();
+            self.describe_dead_letters.hasten(DESCRIBE_BUSY_EVERY);
         }
         if self.current_depth().is_some() {
-            self.describe.hasten();
+            self.describe.hasten(DESCRIBE_BUSY_EVERY);
+        }
+    }
+
+    pub fn follow_backlog(&mut self) {
+        if self.current_depth().is_some() {
+            self.describe.hasten(DESCRIBE_SCALING_EVERY);
         }
     }
 

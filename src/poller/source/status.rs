@@ -1,5 +1,7 @@
 //! What the source shows of itself, in status and in gauges. Nothing here changes what it does.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use super::Source;
@@ -14,6 +16,11 @@ impl Source {
     /// Absent when the last reading failed.
     pub fn backlog(&self) -> Option<u64> {
         self.refresh.current_depth().map(|depth| depth.visible)
+    }
+
+    /// How long the latest messages had been in the queue.
+    pub fn time_in_queue(&self) -> Duration {
+        self.receiver.time_in_queue()
     }
 
     /// Whether receives or deletes keep failing.

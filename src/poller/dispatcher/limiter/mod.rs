@@ -6,7 +6,7 @@
 //! | What is seen | What follows | Where |
 //! |---|---|---|
 //! | Nothing yet | Two calls at once, and a third after half the timeout | `concurrency` |
-//! | The binding states a capacity | `concurrencyPerEndpoint` at once; others at 20 calls a second, until strain shows | `concurrency` |
+//! | The binding states a capacity | `concurrencyPerEndpoint` and `callsPerPod` at once; others at 20 calls a second, until strain shows | `concurrency` |
 //! | Calls take their usual time | The limit grows 2.5 times each round, as far as is safe for the timeout | `baseline` |
 //! | Calls take 2.5 times as long | The limit stays | `baseline` |
 //! | Calls take longer still, for two rounds | The limit halves while throughput holds. If it does not hold, that time is the new usual | `concurrency` |
@@ -77,6 +77,8 @@ pub struct Permit {
 
 pub struct Limiter {
     limits: Limits,
+    /// What `target.scale` says that one pod works on.
+    calls_per_pod: Option<usize>,
     ceilings: Ceilings,
     concurrency: ConcurrencyLimit,
     pacer: Pacer,
@@ -91,6 +93,7 @@ impl Limiter {
         let limits = settings.capacity.limits;
         Self {
             limits,
+            calls_per_pod: calls_per_pod(settings),
             ceilings: Ceilings { pollers: share.floor, endpoints: 1, affordable_calls: 1, share_of_limits: None },
             concurrency: ConcurrencyLimit::new(stated(settings, share), settings.target.timeout, now),
             pacer: Pacer::new(now),
@@ -102,7 +105,7 @@ impl Limiter {
 
     /// What was learnt of the function's capacity is kept, unless it `is_another_function`.
     pub fn reconfigure(&mut self, settings: &Settings, share: Share, is_another_function: bool, now: Instant) {
-        self.limits = settings.capacity.limits;
+        (self.limits, self.calls_per_pod) = (settings.capacity.limits, calls_per_pod(settings));
         self.rate_limit = self.limits.messages_per_second.map(|per_second| {
             let mut limit = self.rate_limit.take().unwrap_or_else(|| RateLimit::new(per_second, now));
             limit.set_rate(per_second);
@@ -117,7 +120,8 @@ impl Limiter {
 
     pub fn set_ceilings(&mut self, ceilings: Ceilings) {
         self.ceilings = ceilings;
-        self.concurrency.set_endpoint_calls(self.endpoint_calls().unwrap_or_default());
+        let of_pods = self.calls_per_pod.map(|each| each.saturating_mul(ceilings.endpoints.max(1)));
+        self.concurrency.set_endpoint_calls(self.endpoint_calls().or(of_pods).unwrap_or_default());
     }
 
     fn endpoint_calls(&self) -> Option<usize> {
@@ -243,6 +247,10 @@ impl Limiter {
     pub fn wakeups(&self) -> [Option<Instant>; 2] {
         [self.pacer.wakeup(), self.rate_limit.as_ref().and_then(RateLimit::grows_at)]
     }
+}
+
+fn calls_per_pod(settings: &Settings) -> Option<usize> {
+    settings.target.scale.as_ref().map(|scale| scale.calls_per_pod)
 }
 
 fn stated(settings: &Settings, share: Share) -> Stated {
