@@ -150,6 +150,10 @@ def binding() -> dashboard.Dashboard:
         "maximum": most("maximum_pollers"),
     }
     calls = {"open": total("concurrency"), "limit": total("concurrency_limit"), "wanted": total("wanted_concurrency")}
+    function = {
+        "asked for: {{sized_by}}": most("function_replicas", "by (sized_by)"),
+        "ready": most("function_ready_replicas"),
+    }
     sqs = {
         "{{operation}}": rate("sqs_calls_total", "by (operation)"),
         "empty receives": rate("number_of_empty_receives_total"),
@@ -171,6 +175,7 @@ def binding() -> dashboard.Dashboard:
         graph("End to end", "s", "From send to delete.", quantiles("end_to_end_seconds")),
         graph("Pollers", "short", "One is ten calls at once.", pollers),
         graph("Concurrency", "short", "Calls over all pods.", calls),
+        graph("Function pods", "short", "With target.scale. The legend says why there are that many.", function),
         graph("Limited by", "bool", "What holds throughput back.", {"{{cause}}": most("limited_by", "by (cause)")}),
         graph(
             "Dead letters", "short", "Those of SQS's own redrive included.", {"waiting": most("dead_letters_waiting")}
