@@ -1,5 +1,6 @@
 //! Turns Lambda's event source mappings, as the AWS CLI prints them, into QueueBindings.
 
+mod export;
 mod mapping;
 mod names;
 
@@ -38,7 +39,7 @@ impl Functions {
             let seconds = function["DurableConfig"]["ExecutionTimeout"].as_u64().or(function["Timeout"].as_u64())?;
             Some((function["FunctionArn"].as_str()?.to_owned(), seconds))
         };
-        let by_arn: Option<HashMap<_, _>> = export(documents, "Functions")?.into_iter().map(timeout).collect();
+        let by_arn: Option<HashMap<_, _>> = export::entries(documents, "Functions")?.into_iter().map(timeout).collect();
         let by_arn = by_arn.context("is not the output of `aws lambda list-functions`")?;
         let mut by_name = HashMap::new();
         for (arn, &seconds) in &by_arn {
@@ -62,7 +63,7 @@ pub fn convert(
     namespace: Option<&str>,
 ) -> Result<Vec<(String, Verdict)>> {
     let (mut verdicts, mut mappings) = (Vec::new(), BTreeMap::new());
-    for entry in export(documents, "EventSourceMappings")? {
+    for entry in export::entries(documents, "EventSourceMappings")? {
         let [source, function] = ["EventSourceArn", "FunctionArn"].map(|key| entry[key].as_str().unwrap_or_default());
         ensure!(
             !source.is_empty() || !function.is_empty(),
@@ -102,23 +103,4 @@ pub fn convert(
             .push((name.into(), convert().unwrap_or_else(|error| Verdict::Refused(error.root_cause().to_string()))));
     }
     Ok(verdicts)
-}
-
-fn export<'a>(documents: &'a [Value], key: &str) -> Result<Vec<&'a Value>> {
-    let last =
-        documents.iter().rfind(|document| !document.is_null()).context("is empty; see whether the export failed")?;
-    ensure!(
-        last["NextToken"].is_null() && last["NextMarker"].is_null(),
-        "is one page of several; export again without --max-items or --no-paginate"
-    );
-    Ok(entries(documents, key))
-}
-
-/// The CLI prints one object, a list under `key`, or with `--query` or `yaml-stream` a list of either.
-fn entries<'a>(documents: &'a [Value], key: &str) -> Vec<&'a Value> {
-    let inside = |document: &'a Value| match document.as_array().or_else(|| document[key].as_array()) {
-        Some(list) => entries(list, key),
-        None => Vec::from_iter((!document.is_null()).then_some(document)),
-    };
-    documents.iter().flat_map(inside).collect()
 }
