@@ -23,6 +23,11 @@ const SHORTEST_TREND: Duration = Duration::from_secs(30);
 /// A pod is not added for less than this part of one.
 const TOLERANCE: f64 = 0.1;
 
+/// Where there are many pods, chance alone moves the need by more than that. So each pod that is there may be
+/// overloaded by this part before another is added, up to half a pod in all.
+const OVERLOAD: f64 = 0.05;
+const MOST_OVERLOAD: f64 = 0.5;
+
 /// This many more pods than are needed may stay, so that a load on the edge does not add and remove one by turns.
 const SPARE: f64 = 0.1;
 
@@ -158,7 +163,9 @@ impl FunctionScaler {
             has_failed || readings.iter().any(|each| each.is_incomplete) || loads().any(|load| load.is_doubtful);
         let must_run = has_failed || loads().any(|load| load.has_work);
         let (need, ceiling) = self.need(pods, readings, now);
-        let needed = ((need - TOLERANCE).ceil() as u32).max(must_run.into());
+        let bearable = f64::from(pods.asked_for) + (f64::from(pods.asked_for) * OVERLOAD).min(MOST_OVERLOAD);
+        let most = if need <= bearable { pods.asked_for } else { u32::MAX };
+        let needed = ((need - TOLERANCE).ceil() as u32).min(most).max(must_run.into());
         let to_keep = if is_blind { pods.asked_for } else { needed.saturating_add((need * SPARE).round() as u32) };
         let recent = self.peak.observe(to_keep, now).max(1);
 
