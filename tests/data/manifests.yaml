@@ -89,3 +89,9 @@
 - {invalid: deadLetter.queue.url, spec: {deadLetter: {queue: {url: "sqs/1/d"}}}}
 - {spec: {queue: {url: "https://sqs.eu-west-1.amazonaws.com/1:*/q"}}, invalid: queue.url, beyondCel: true}
 - {spec: {queue: {url: "https://sqs.*.amazonaws.com/1/q"}}, invalid: queue.url, beyondCel: true}
+- {spec: {target: {service: {name: f}, scale: {deployment: f, maxReplicas: 5, callsPerPod: 4}}}}
+- {spec: {limits: {concurrencyPerEndpoint: 1}, target: {service: {name: f}, scale: {deployment: f, maxReplicas: 5}}}}
+- {invalid: target.scale.callsPerPod, spec: {target: {service: {name: f}, scale: {deployment: f, maxReplicas: 5}}}}
+- {invalid: target.scale, spec: {target: {url: "http://f/", scale: {deployment: f, maxReplicas: 5, callsPerPod: 4}}}}
+- {invalid: target.scale.maxReplicas, spec: {target: {service: {name: f}, scale: {deployment: f, minReplicas: 6, maxReplicas: 5, callsPerPod: 4}}}}
+- {invalid: target.scale.idleAfter, spec: {target: {service: {name: f}, scale: {deployment: f, maxReplicas: 5, callsPerPod: 4, idleAfter: 0s}}}}
