@@ -2,6 +2,7 @@
 
 mod check;
 mod controller;
+mod copy_to;
 mod crd;
 mod demo;
 mod dev;
@@ -61,7 +62,7 @@ enum Command {
     Dlq(dlq::Command),
     /// Work out how many pollers a load needs
     Plan(plan::Args),
-    /// Turn Lambda's event source mappings into QueueBindings
+    /// Turn Lambda's event source mappings into QueueBindings, and its functions into Deployments
     Import(import::Args),
     /// Validate manifests, with no cluster and no call to AWS
     Check(check::Args),
@@ -71,6 +72,8 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     /// Print the QueueBinding CustomResourceDefinition
     Crd,
+    /// Copy this program into a folder, as an init container does to put `host` in a pod
+    CopyTo(copy_to::Args),
     /// Run the controller, as the Helm chart does
     Controller(controller::Args),
     /// Run a pod's pollers, as the controller's Deployments do
@@ -120,6 +123,7 @@ impl Cli {
                 print(&String::from_utf8(script)?)
             }
             Command::Crd => crd::run(),
+            Command::CopyTo(args) => copy_to::run(&args),
             Command::Controller(args) => signals::supervise(|stop| controller::run(args, stop)).await,
             Command::Poller(args) => signals::supervise(|stop| poller::run(args, stop)).await,
             #[cfg(unix)]

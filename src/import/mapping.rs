@@ -6,19 +6,20 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Functions;
+use super::function::{Functions, LONGEST_CALL};
 
 /// Lambda's on-demand mode goes to 1,250 calls at once.
 const ON_DEMAND_POLLERS: (i64, i64) = (1, 125);
 const PROVISIONED_POLLERS: (i64, i64) = (2, 200);
 
 /// What Lambda says of a mapping, as opposed to what a user set.
-const READ_ONLY: [&str; 5] =
-    ["UUID", "EventSourceMappingArn", "LastModified", "LastProcessingResult", "StateTransitionReason"];
+const READ_ONLY: [&str; 4] = ["EventSourceMappingArn", "LastModified", "LastProcessingResult", "StateTransitionReason"];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Mapping {
+    #[serde(rename = "UUID")]
+    pub uuid: Option<String>,
     pub event_source_arn: String,
     #[serde(alias = "FunctionName")]
     pub function_arn: String,
@@ -74,8 +75,10 @@ impl Mapping {
             spec["limits"] = json!({"concurrency": calls});
         }
         let mut notes = self.notes();
-        match functions.map(|functions| functions.timeout(&self.function_arn)) {
-            Some(Some(seconds)) => spec["target"]["timeout"] = json!(format!("{seconds}s")),
+        match functions.map(|functions| functions.find(&self.function_arn)) {
+            Some(Some(function)) => {
+                spec["target"]["timeout"] = json!(format!("{}s", function.longest_run().min(LONGEST_CALL)));
+            }
             Some(None) => {
                 notes.push("its function is not among those given, so target.timeout is the default, 30s".into());
             }

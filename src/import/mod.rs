@@ -1,58 +1,72 @@
-//! Turns Lambda's event source mappings, as the AWS CLI prints them, into QueueBindings.
+//! Turns Lambda's event source mappings and functions, as the AWS CLI prints them, into manifests.
 
+mod dockerfile;
 mod export;
+pub mod folder;
+mod function;
 mod mapping;
 mod names;
+mod summary;
+mod workload;
+mod yaml;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use kube::Resource;
 use serde_json::{Value, json};
 
+pub use self::function::Functions;
 use self::mapping::Mapping;
 use self::names::Names;
 use crate::api::QueueBinding;
 use crate::settings::manifest;
 
+pub struct Options<'a> {
+    pub namespace: Option<&'a str>,
+    pub pool: Option<&'a str>,
+}
+
+impl Options<'_> {
+    /// Puts an object in the namespace, if one is given.
+    fn place(&self, mut object: Value) -> Value {
+        if let Some(namespace) = self.namespace {
+            object["metadata"]["namespace"] = namespace.into();
+        }
+        object
+    }
+}
+
 pub enum Verdict {
-    /// The notes tell of what did not carry over.
-    Imported {
-        binding: Value,
-        notes: Vec<String>,
-    },
+    Imported(Imported),
     OtherSource,
     Refused(String),
 }
 
-/// Functions' timeouts in seconds.
-pub struct Functions {
-    by_arn: HashMap<String, u64>,
-    /// The longest, where several are listed under one name.
-    by_name: HashMap<String, u64>,
+#[derive(Clone)]
+pub struct Imported {
+    binding: Value,
+    /// What did not carry over.
+    pub notes: Vec<String>,
+    /// The mapping's own.
+    uuid: Option<String>,
+    function_arn: String,
+    /// The function's name in Kubernetes.
+    service: String,
 }
 
-impl Functions {
-    pub fn of(documents: &[Value]) -> Result<Self> {
-        let timeout = |function: &Value| {
-            // A mapping waits for a durable function's whole execution.
-            let seconds = function["DurableConfig"]["ExecutionTimeout"].as_u64().or(function["Timeout"].as_u64())?;
-            Some((function["FunctionArn"].as_str()?.to_owned(), seconds))
-        };
-        let by_arn: Option<HashMap<_, _>> = export::entries(documents, "Functions")?.into_iter().map(timeout).collect();
-        let by_arn = by_arn.context("is not the output of `aws lambda list-functions`")?;
-        let mut by_name = HashMap::new();
-        for (arn, &seconds) in &by_arn {
-            let longest = by_name.entry(names::function(arn).to_owned()).or_insert(seconds);
-            *longest = seconds.max(*longest);
+impl Imported {
+    /// A batch that is delivered again may be another batch, which would not resume its execution.
+    fn deliver_singly(&mut self) {
+        let spec = &mut self.binding["spec"];
+        if spec["batchSize"] != 1 {
+            (spec["batchSize"], spec["batchingWindow"]) = (json!(1), json!("0s"));
+            self.notes.push("batchSize is 1, so that a message that comes again resumes its execution".into());
         }
-        Ok(Self { by_arn, by_name })
     }
 
-    /// An alias or version that is not listed has the timeout of its function.
-    fn timeout(&self, arn: &str) -> Option<u64> {
-        let find = |function: &str| self.by_arn.get(function).or_else(|| self.by_name.get(function));
-        find(arn).or_else(|| find(arn.rsplit_once(':')?.0)).copied()
+    pub fn to_yaml(&self) -> Result<String> {
+        yaml::commented(&self.binding, &self.notes)
     }
 }
 
@@ -60,7 +74,7 @@ impl Functions {
 pub fn convert(
     documents: &[Value],
     functions: Option<&Functions>,
-    namespace: Option<&str>,
+    options: &Options<'_>,
 ) -> Result<Vec<(String, Verdict)>> {
     let (mut verdicts, mut mappings) = (Vec::new(), BTreeMap::new());
     for entry in export::entries(documents, "EventSourceMappings")? {
@@ -86,18 +100,20 @@ pub fn convert(
     for ((queue, function), mapping) in &mappings {
         let name = names.binding(queue, function);
         let convert = || {
-            let (spec, notes) = mapping.to_spec(names.service(function), functions)?;
-            let mut binding = json!({
+            let service = names.service(function);
+            let (mut spec, notes) = mapping.to_spec(service, functions)?;
+            if let Some(pool) = options.pool {
+                spec["pods"]["pool"] = pool.into();
+            }
+            let binding = options.place(json!({
                 "apiVersion": QueueBinding::api_version(&()),
                 "kind": QueueBinding::kind(&()),
                 "metadata": {"name": name},
                 "spec": spec,
-            });
-            if let Some(namespace) = namespace {
-                binding["metadata"]["namespace"] = json!(namespace);
-            }
+            }));
             manifest::bindings(std::slice::from_ref(&binding))?;
-            anyhow::Ok(Verdict::Imported { binding, notes })
+            let (uuid, function_arn) = (mapping.uuid.clone(), function.clone());
+            anyhow::Ok(Verdict::Imported(Imported { binding, notes, uuid, function_arn, service: service.into() }))
         };
         verdicts
             .push((name.into(), convert().unwrap_or_else(|error| Verdict::Refused(error.root_cause().to_string()))));

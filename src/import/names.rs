@@ -46,7 +46,9 @@ fn label(text: &str) -> String {
 
 /// A name that is too long, or wanted twice, ends in a digest of its owner.
 fn distinct(mut names: BTreeMap<String, String>, longest: usize) -> BTreeMap<String, String> {
-    let mut seen = BTreeSet::new();
+    // Every namespace has a ServiceAccount of the first name, and one has a Service of the second.
+    let taken = ["default", "kubernetes"].map(String::from);
+    let mut seen = BTreeSet::from_iter(&taken);
     let repeated: BTreeSet<_> = names.values().filter(|name| !seen.insert(*name)).cloned().collect();
     for (owner, name) in names.iter_mut().filter(|(_, name)| name.len() > longest || repeated.contains(*name)) {
         let digest = digest(owner);

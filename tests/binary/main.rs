@@ -8,6 +8,7 @@ mod dlq;
 mod filters;
 mod formats;
 mod harness;
+mod import_folder;
 mod layers;
 mod manifests;
 mod migration;
