@@ -4,7 +4,6 @@ mod check;
 mod controller;
 mod copy_to;
 mod crd;
-mod demo;
 mod dev;
 mod dlq;
 #[cfg(unix)]

@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, interval, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::dev::{Sandbox, binding_for};
-use super::{print, signals};
+use super::{Sandbox, binding_for};
+use crate::cli::{print, signals};
 use crate::emulator::MemoryQueue;
 use crate::queue::Outgoing;
 use crate::telemetry::admin::Server;

@@ -1,5 +1,7 @@
 //! `sqs-bridge dev`: the real poller on the embedded queue.
 
+mod demo;
+
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
@@ -7,7 +9,7 @@ use anyhow::Context;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::{demo, print, run, signals};
+use super::{print, run, signals};
 use crate::api::field::http_url;
 use crate::assignment::DEFAULT_MEMORY_LIMIT;
 use crate::emulator::{ACCOUNT, Broker, REGION};
