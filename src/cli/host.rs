@@ -47,8 +47,7 @@ pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
         true => Some(Store::open(args.state.as_ref(), args.keep_state).await?),
         false => None,
     };
-    let address = args.listen.unwrap_or_else(|| admin::everywhere(PORT));
-    let options =
-        Options { address, workers: args.workers.into(), timeout: args.timeout, command: args.command, store };
-    host::run(options, stop).await
+    let listener = admin::listen(args.listen.unwrap_or_else(|| admin::everywhere(PORT))).await?;
+    let options = Options { workers: args.workers.into(), timeout: args.timeout, command: args.command, store };
+    host::run(listener, options, stop).await
 }

@@ -10,6 +10,7 @@ mod environment;
 mod front;
 mod invocation;
 pub mod keeper;
+mod memory_limit;
 mod pool;
 mod processes;
 mod runtime_api;
@@ -34,10 +35,13 @@ use self::front::Front;
 use self::pool::Pool;
 use self::processes::Processes;
 use self::worker::Worker;
-use crate::telemetry::{HostMetrics, Metrics, admin};
+use crate::telemetry::{HostMetrics, Metrics};
 
 /// For a caller that names no deadline. SQS hides no message for longer.
 pub const LONGEST_CALL: Duration = Duration::from_hours(12);
+
+/// Lambda's longest invocation.
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_mins(15);
 
 /// Calls still arrive for a moment after SIGTERM. Refusing them is safe; closing on them fails their batch.
 const LAME_DUCK: Duration = Duration::from_secs(2);
@@ -46,7 +50,6 @@ const LAME_DUCK: Duration = Duration::from_secs(2);
 const LAST_REPLIES: Duration = Duration::from_secs(5);
 
 pub struct Options {
-    pub address: SocketAddr,
     pub workers: usize,
     /// For one invocation.
     pub timeout: Duration,
@@ -56,12 +59,16 @@ pub struct Options {
 }
 
 /// Runs until `stop` is cancelled and the open calls have ended.
-pub async fn run(options: Options, stop: CancellationToken) -> anyhow::Result<()> {
+pub async fn run(
+    listener: impl Listener<Addr = SocketAddr>,
+    options: Options,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
     processes::allow_many_connections();
     let registry = Metrics::new()?;
     let metrics = HostMetrics::new(&registry)?;
     let (pool, processes) = (Arc::new(Pool::default()), Processes::adopt()?);
-    let mut environment = Environment::of_this_process()?;
+    let mut environment = Environment::of_this_process(options.workers)?;
     let has_own_folder = options.workers > 1 || options.store.is_some();
     let durable = match options.store {
         Some(store) => {
@@ -69,7 +76,6 @@ pub async fn run(options: Options, stop: CancellationToken) -> anyhow::Result<()
         }
         None => None,
     };
-    let listener = admin::listen(options.address).await?;
     info!("taking calls at http://{}/", listener.local_addr()?);
 
     let (drained, tasks) = (CancellationToken::new(), TaskTracker::new());

@@ -18,6 +18,10 @@ const PARTITIONS: [(&str, &str, &str, &str); 8] = [
     ("aws", "", "amazonaws.com", "api.aws"),
 ];
 
+pub fn partition_of(region: &str) -> &'static str {
+    PARTITIONS.iter().find(|(_, start, ..)| region.starts_with(start)).map_or("aws", |(name, ..)| name)
+}
+
 /// The Region of `queue.amazonaws.com`, and the one that emulators assume.
 const DEFAULT_REGION: &str = "us-east-1";
 
@@ -81,8 +85,7 @@ impl QueueAddress {
     }
 
     pub fn arn(&self) -> String {
-        let known = PARTITIONS.iter().find(|(_, start, ..)| self.region.starts_with(start));
-        format!("arn:{}:sqs:{}:{}:{}", known.map_or("aws", |(name, ..)| name), self.region, self.account(), self.name)
+        format!("arn:{}:sqs:{}:{}:{}", partition_of(&self.region), self.region, self.account(), self.name)
     }
 
     pub fn account(&self) -> &str {

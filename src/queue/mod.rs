@@ -16,7 +16,7 @@ mod sqs;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use address::{QueueAddress, is_queue_name};
+pub use address::{QueueAddress, is_queue_name, partition_of};
 pub use credentials::Identity;
 pub use error::{Operation, QueueError};
 pub use message::{Attribute, Body, Message, attributes_digest, body_digest};

@@ -152,3 +152,16 @@ def test_the_examples_keep_only_the_bad_record(language):
     ) as running:
         records = [{"messageId": body, "body": body} for body in ['{"id": 1}', "not JSON"]]
         assert running.call({"Records": records}) == (200, {"batchItemFailures": [{"itemIdentifier": "not JSON"}]})
+
+
+@pytest.mark.parametrize(
+    ("variables", "partition"),
+    [
+        ({"AWS_ROLE_ARN": "arn:aws-cn:iam::111122223333:role/r", "AWS_REGION": "cn-north-1"}, "aws-cn"),
+        ({"AWS_ROLE_ARN": "arn:aws:iam::444455556666:role/r", "AWS_ACCOUNT_ID": "111122223333"}, "aws"),
+    ],
+)
+def test_the_arn_has_the_account_and_the_partition_of_the_pod(variables, partition):
+    with host(python("plain.probe"), env=variables) as running:
+        fields = running.call({})[1]["arn"].split(":")
+        assert (fields[1], fields[4]) == (partition, "111122223333")
