@@ -35,16 +35,9 @@ pub struct Cli {
     /// How to write logs, on stderr
     #[arg(long, global = true, value_enum, default_value = "text", help_heading = "Logging")]
     log_format: logs::Format,
-    /// What to log, such as `warn` or `sqs_bridge=debug`
-    #[arg(
-        long,
-        global = true,
-        env = "RUST_LOG",
-        default_value = "info",
-        value_name = "FILTER",
-        help_heading = "Logging"
-    )]
-    log_level: String,
+    /// What to log, such as `warn` or `sqs_bridge=debug` [default: info]
+    #[arg(long, global = true, env = "RUST_LOG", value_name = "FILTER", help_heading = "Logging")]
+    log_level: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -93,7 +86,12 @@ enum Output {
 
 impl Cli {
     pub async fn run(self) -> ExitCode {
-        let log = match logs::init(self.log_format, &self.log_level) {
+        let default_level = match &self.command {
+            // Its table would drown in the lines about the failures that it causes on purpose.
+            Command::Dev(args) if args.is_demo() => "error",
+            _ => "info",
+        };
+        let log = match logs::init(self.log_format, self.log_level.as_deref().unwrap_or(default_level)) {
             Ok(log) => log,
             Err(error) => {
                 eprint!("{}", error_line(&error.context("--log-level is not a filter; try `info` or `debug`")));

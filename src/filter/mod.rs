@@ -2,12 +2,14 @@
 //!
 //! A message that no filter matches is deleted, so whatever cannot be judged counts as a match.
 
+mod example;
 mod matcher;
 mod pattern;
 mod scan;
 mod wildcard;
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use serde::de::IgnoredAny;
 
@@ -30,7 +32,10 @@ const RECORD_FIELDS: [&str; 10] = [
 
 /// A pattern for an SQS record.
 #[derive(Clone, Debug)]
-pub struct Filter(Pattern);
+pub struct Filter {
+    pattern: Pattern,
+    text: Arc<str>,
+}
 
 impl Filter {
     /// Lambda accepts a pattern on a field that no record has, and then deletes every message.
@@ -40,27 +45,36 @@ impl Filter {
             let cause = r#"no record has this field, so every message would be deleted; put it inside {"body": {...}}"#;
             return Err(PatternError::at(name, cause));
         }
-        Ok(Self(pattern))
+        Ok(Self { pattern, text: text.into() })
     }
 }
 
 /// Filters that are applied together, in one pass over a message.
 #[derive(Clone, Debug)]
-pub struct Filters(Index);
+pub struct Filters {
+    index: Index,
+    texts: Vec<Arc<str>>,
+}
 
 impl Filters {
     pub fn new(filters: &[Filter]) -> Self {
-        Self(Index::new(filters.iter().map(|filter| &filter.0)))
+        let texts = filters.iter().map(|filter| filter.text.clone()).collect();
+        Self { index: Index::new(filters.iter().map(|filter| &filter.pattern)), texts }
+    }
+
+    /// For each filter, the fields of a record that is likely to match it.
+    pub fn examples(&self) -> impl Iterator<Item = serde_json::Value> {
+        self.texts.iter().filter_map(|text| example::of(&serde_json::from_str(text).ok()?))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.index.is_empty()
     }
 
     /// Whether a message is to be delivered. `metadata` gives the JSON of its record without the body.
     /// Each part is decoded only if a filter looks at it.
     pub fn pass<'a>(&self, body: impl FnOnce() -> Cow<'a, str>, metadata: impl FnOnce() -> String) -> bool {
-        let Self(index) = self;
+        let index = &self.index;
         if index.is_empty() {
             return true;
         }

@@ -127,7 +127,7 @@ impl Field {
 }
 
 /// `$or` is an ordinary field when it lists values or operators rather than patterns.
-fn branches<'a>(key: &str, value: &'a Value) -> Option<Vec<&'a Map<String, Value>>> {
+pub(super) fn branches<'a>(key: &str, value: &'a Value) -> Option<Vec<&'a Map<String, Value>>> {
     let is_pattern = |fields: &&Map<String, Value>| !fields.keys().any(|key| OPERATORS.contains(&key.as_str()));
     value.as_array().filter(|_| key == "$or")?.iter().map(|item| item.as_object().filter(is_pattern)).collect()
 }

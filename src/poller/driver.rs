@@ -130,8 +130,13 @@ impl<Q: Queue, T: Target> Remote<Q, T> {
                 Completion::TargetRefreshed(result.unwrap_or_else(|_| Err(stuck())))
             }
             Action::Call { id, request_id, records } => {
+                let started = Instant::now();
                 let outcome = timeout(self.call_timeout(), self.setup.target.call(request_id, &records)).await;
-                Completion::Called(id, outcome.unwrap_or_else(|_| self.timed_out()))
+                let outcome = outcome.unwrap_or_else(|_| self.timed_out());
+                if let Some(watcher) = &self.setup.on_call_end {
+                    watcher(&self.setup.binding, &records, started.elapsed(), &outcome);
+                }
+                Completion::Called(id, outcome)
             }
         };
         (completion, reservation)

@@ -25,6 +25,7 @@ mod retry;
 mod source;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -35,7 +36,7 @@ use crate::queue::Queue;
 use crate::report::{Claim, Report};
 use crate::scaling::Share;
 use crate::settings::manifest::Binding;
-use crate::target::Target;
+use crate::target::{Outcome, Record, Target};
 use crate::telemetry::BindingMetrics;
 
 /// What an edit can change. Every setup of one poller is for the same queue.
@@ -47,7 +48,11 @@ pub struct Setup<Q, T> {
     pub share: Share,
     /// It is passed on in reports, to show which setup is running.
     pub version: String,
+    pub on_call_end: Option<CallWatcher>,
 }
+
+/// It is told of each call's binding, records, duration and outcome, and must not block.
+pub type CallWatcher = Arc<dyn Fn(&Binding, &[Arc<Record>], Duration, &Outcome) + Send + Sync>;
 
 pub struct Poller<Q, T> {
     pub setup: watch::Receiver<Arc<Setup<Q, T>>>,

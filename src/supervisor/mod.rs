@@ -17,7 +17,7 @@ use tracing::info;
 use self::board::Board;
 use self::member::Member;
 use self::peers::Asker;
-use crate::poller::{MemoryBudget, Setup};
+use crate::poller::{CallWatcher, MemoryBudget, Setup};
 use crate::queue::{Identity, SqsClients};
 use crate::report::Claim;
 use crate::scaling::Share;
@@ -47,6 +47,7 @@ pub struct Supervisor {
     reply_memory: ReplyMemory,
     clients: SqsClients,
     board: Board,
+    on_call_end: Option<CallWatcher>,
     /// Oldest first.
     members: Vec<Member>,
 }
@@ -65,8 +66,14 @@ impl Supervisor {
             reply_memory: ReplyMemory::new(memory_limit),
             clients: SqsClients::default(),
             board: Board::default(),
+            on_call_end: None,
             members: Vec::new(),
         })
+    }
+
+    /// Applies to the bindings that are assigned after this.
+    pub fn watch_calls(&mut self, watcher: CallWatcher) {
+        self.on_call_end = Some(watcher);
     }
 
     /// Adds a binding, or edits the one of that name. A new poller makes no call until the supervisor runs.
@@ -74,7 +81,7 @@ impl Supervisor {
         let Job { binding, route, identity, mounts, share, version } = job;
         let queue = self.clients.queue(&binding.settings.queue, &identity).await;
         let target = HttpTarget::new(route, &binding.settings, mounts, self.reply_memory.clone());
-        let setup = Setup { queue, target, binding, share, version };
+        let setup = Setup { queue, target, binding, share, version, on_call_end: self.on_call_end.clone() };
         let Binding { namespace, name, settings } = &setup.binding;
         let mut namesakes = self.members.iter().filter(|member| member.is_named(namespace, name));
         if let Some(member) = namesakes.clone().find(|member| !member.is_leaving() && member.reads(&settings.queue)) {

@@ -26,6 +26,7 @@ async fn dev_settles_every_sample_order_and_exits() {
     let summary = String::from_utf8(output.stdout).unwrap();
     let figures: Vec<u64> = summary.lines().filter_map(|line| line.split_whitespace().next()?.parse().ok()).collect();
     assert_eq!(figures, [1992, 208, 8, 0]);
+    assert!(!String::from_utf8(output.stderr).unwrap().contains("message_id"));
 }
 
 #[tokio::test]

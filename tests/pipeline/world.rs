@@ -192,7 +192,7 @@ impl World {
 
     fn setup<T>(&self, target: T, binding: Binding) -> Arc<Setup<Network, T>> {
         let share = binding.settings.capacity.shares.each;
-        Setup { queue: self.network.clone(), target, binding, share, version: String::new() }.into()
+        Setup { queue: self.network.clone(), target, binding, share, version: String::new(), on_call_end: None }.into()
     }
 
     /// How many messages are in the queue, hidden or not.

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, interval, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::{Sandbox, binding_for};
+use super::{ANY_PORT, Sandbox, default_binding, redirect};
 use crate::cli::{print, signals};
 use crate::emulator::MemoryQueue;
 use crate::queue::Outgoing;
@@ -23,15 +23,15 @@ const ORDERS_PER_TICK: u64 = 10;
 const TICK: Duration = Duration::from_millis(20);
 const TICKS_PER_LINE: u64 = 25;
 const LONGEST_RUN: Duration = Duration::from_mins(1);
-const ANY_PORT: ([u8; 4], u16) = ([127, 0, 0, 1], 0);
 
 pub async fn run(listen: Option<SocketAddr>) -> anyhow::Result<()> {
     let function = Server::start(ANY_PORT.into(), Router::new().route("/", post(sample_function))).await?;
     let mut sandbox = Sandbox::start(listen.unwrap_or(ANY_PORT.into())).await?;
-    let dead_letters = sandbox.broker.create("dev-dead-letters", &[])?;
-    let redrive = json!({"deadLetterTargetArn": dead_letters.arn(), "maxReceiveCount": 2}).to_string();
-    let queue = sandbox.broker.create("dev", &[("VisibilityTimeout", "1"), ("RedrivePolicy", &redrive)])?;
-    let metrics = sandbox.add(binding_for(&format!("http://{}/", function.address))?, Path::new(""), None).await?;
+    let mut binding = default_binding()?;
+    redirect(&mut binding, &format!("http://{}/", function.address).parse()?, false)?;
+    binding.settings.failures.maximum_attempts = Some(2);
+    let [queue, dead_letters] = sandbox.embed_queues(&mut binding.settings)?;
+    let metrics = sandbox.add(binding, Path::new(""), None).await?;
 
     eprintln!(
         "Sending {ORDERS} orders through an in-memory SQS queue, the real poller and a sample function.\n\
@@ -50,10 +50,11 @@ pub async fn run(listen: Option<SocketAddr>) -> anyhow::Result<()> {
     print(&format!(
         "\n{:>6} orders succeeded and were deleted\n\
          {:>6} deliveries failed, and their orders stayed in the queue\n\
-         {:>6} orders failed twice, and the queue moved them to its dead-letter queue\n\
+         {:>6} orders failed twice, and went to the dead-letter queue\n\
          {:>6} orders are left in the queue\n\n\
          Next:\n  \
-         sqs-bridge dev --target http://localhost:8080/   your function, on the embedded queue\n  \
+         sqs-bridge dev -- COMMAND                        your Lambda handler, on the embedded queue\n  \
+         sqs-bridge dev --target http://localhost:8080/   your server, on the embedded queue\n  \
          sqs-bridge run -f binding.yaml                   your function, on a real queue\n  \
          README.md, \"On a cluster\"                        the controller, with Helm\n",
         metrics.deleted(DeleteReason::Processed).get(),
@@ -80,7 +81,7 @@ async fn send_and_watch(
         }
         let is_over = stop.is_cancelled() || (sent == ORDERS && depth(queue) == 0);
         if tick == 1 {
-            eprintln!("\n  time    sent  received  deleted  failed  in queue  dead letters");
+            eprintln!("  time    sent  received  deleted  failed  in queue  dead letters");
         } else if (tick > 0 && tick % TICKS_PER_LINE == 0) || is_over {
             eprintln!(
                 "{:>5.1}s {sent:>7} {:>9} {:>8} {:>7} {:>9} {:>13}",

@@ -1,39 +1,48 @@
 //! `sqs-bridge dev`: the real poller on the embedded queue.
 
+mod call_log;
 mod demo;
+#[cfg(unix)]
+mod handler;
+mod sandbox;
+mod suggestion;
 
+use std::ffi::OsString;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Context;
+use http::Uri;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::{print, run, signals};
+use self::call_log::CallLog;
+use self::sandbox::Sandbox;
+use super::{print, signals};
 use crate::api::field::http_url;
-use crate::assignment::DEFAULT_MEMORY_LIMIT;
-use crate::emulator::{ACCOUNT, Broker, REGION};
-use crate::queue::Identity;
-use crate::settings::Settings;
+use crate::api::spec::Routing;
+use crate::emulator::ACCOUNT;
 use crate::settings::manifest::{self, Binding};
-use crate::supervisor::{Job, Supervisor};
-use crate::telemetry::BindingMetrics;
-use crate::telemetry::admin::Server;
+use crate::settings::{Destination, HeaderText, Settings};
 
 const QUEUE: &str = "dev";
 const DEFAULT_LISTEN: ([u8; 4], u16) = ([127, 0, 0, 1], 9324);
+const ANY_PORT: ([u8; 4], u16) = ([127, 0, 0, 1], 0);
 
 #[derive(clap::Args)]
 #[command(after_help = "With no option: a short run of sample traffic through a sample function.")]
 pub struct Args {
-    /// Deliver the queue `dev` to the function at this URL
-    #[arg(long, group = "mode", value_name = "URL")]
-    target: Option<String>,
-    /// Run this manifest's bindings, each on an embedded queue of the same name as its own
-    #[arg(short, long, group = "mode")]
+    /// Run this manifest's bindings, each on an embedded queue of the same name as its own. Without it, the queue is `dev`
+    #[arg(short, long)]
     file: Option<PathBuf>,
+    /// Deliver to the server at this URL, in place of the manifest's target. A URL with no path keeps the manifest's
+    #[arg(long, value_parser = url, conflicts_with = "command", value_name = "URL")]
+    target: Option<Uri>,
+    /// The handler is a durable function
+    #[arg(long, requires = "command")]
+    durable: bool,
     /// Serve the embedded queue, and run no poller
-    #[arg(long, group = "mode")]
+    #[arg(long, conflicts_with_all = ["file", "target", "command"])]
     queue_only: bool,
     /// Where the embedded queue listens. Port 0 picks a free one [default: 127.0.0.1:9324]
     #[arg(long, value_name = "ADDR")]
@@ -44,99 +53,97 @@ pub struct Args {
     /// A folder that stands in for Secrets and ConfigMaps, as for `run`
     #[arg(long, requires = "file", value_name = "DIR")]
     mounts: Option<PathBuf>,
+    /// Deliver to this Lambda runtime client and handler, such as `python -m awslambdaric app.handler`
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+fn url(text: &str) -> Result<Uri, String> {
+    let url = http_url("", text).map_err(|invalid| invalid.problem)?;
+    url.as_str().parse().map_err(|error| format!("{error}"))
+}
+
+impl Args {
+    pub fn is_demo(&self) -> bool {
+        self.file.is_none() && self.target.is_none() && self.command.is_empty() && !self.queue_only
+    }
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let bindings = match (&args.target, &args.file) {
-        (Some(url), _) => vec![binding_for(url)?],
-        (_, Some(file)) => manifest::read(file)?,
-        _ if args.queue_only => Vec::new(),
-        _ => return demo::run(args.listen).await,
+    if args.is_demo() {
+        return demo::run(args.listen).await;
+    }
+    let bindings = match &args.file {
+        Some(file) => manifest::read(file)?,
+        None if args.queue_only => Vec::new(),
+        None => vec![default_binding()?],
     };
-    signals::supervise(async |stop| serve(&args, bindings, &stop).await).await
+    signals::supervise(async |stop| match args.command.is_empty() {
+        true => serve(&args, bindings, args.target.as_ref(), &stop).await,
+        #[cfg(unix)]
+        false => handler::serve(&args, bindings, &stop).await,
+        #[cfg(not(unix))]
+        false => anyhow::bail!("a handler can only be run on Linux or macOS; serve it over HTTP and pass --target"),
+    })
+    .await
 }
 
-async fn serve(args: &Args, bindings: Vec<Binding>, stop: &CancellationToken) -> anyhow::Result<()> {
+async fn serve(
+    args: &Args,
+    bindings: Vec<Binding>,
+    target: Option<&Uri>,
+    stop: &CancellationToken,
+) -> anyhow::Result<()> {
     let mut sandbox = Sandbox::start(args.listen.unwrap_or(DEFAULT_LISTEN.into())).await?;
-    let mut queues: Vec<_> = bindings.iter().map(|binding| binding.settings.queue.name.clone()).collect();
-    for binding in bindings {
+    let call_log = CallLog::start();
+    sandbox.supervisor.watch_calls(call_log.watcher());
+    let (mut queue_urls, mut advice) = (String::new(), String::new());
+    for mut binding in bindings {
+        if let Some(url) = target {
+            redirect(&mut binding, url, args.mounts.is_some())?;
+        }
+        sandbox.embed_queues(&mut binding.settings)?;
+        queue_urls += &format!("{}\n", binding.settings.queue.url);
+        advice += &suggestion::how_to_use(&binding.settings);
         sandbox.add(binding, &args.file.clone().unwrap_or_default(), args.mounts.as_deref()).await?;
     }
     if args.queue_only {
-        sandbox.broker.create(QUEUE, &[])?;
-        queues.push(QUEUE.into());
+        let mut settings = default_binding()?.settings;
+        sandbox.embed(&mut settings.queue)?;
+        queue_urls = format!("{}\n", settings.queue.url);
+        advice = suggestion::how_to_use(&settings);
     }
-    let endpoint = sandbox.endpoint();
-    print(&queues.iter().map(|name| format!("{endpoint}/{ACCOUNT}/{name}\n")).collect::<String>())?;
-    if let Some(name) = queues.first() {
-        let fifo =
-            if name.ends_with(".fifo") { " --message-group-id 1 --message-deduplication-id $RANDOM" } else { "" };
-        eprintln!(
-            "The queue is in memory and takes any credentials. To send to it:\n\n  \
-             AWS_ACCESS_KEY_ID=dev AWS_SECRET_ACCESS_KEY=dev aws sqs send-message --region {REGION} \\\n    \
-             --endpoint-url {endpoint} --queue-url {endpoint}/{ACCOUNT}/{name} --message-body hello{fifo}\n"
-        );
-    }
+    print(&queue_urls)?;
+    eprint!("The queues are in memory, and take any credentials.\n\n{advice}");
     sandbox.run((!args.queue_only).then_some(args.admin_addr), stop).await
 }
 
-/// A binding with every default, from the queue `dev` to `url`.
-pub fn binding_for(url: &str) -> anyhow::Result<Binding> {
-    http_url("", url).map_err(|invalid| anyhow::anyhow!("--target {}", invalid.problem))?;
-    let spec = json!({"queue": {"url": format!("http://embedded/{ACCOUNT}/{QUEUE}")}, "target": {"url": url}});
-    Ok(Binding {
-        namespace: "default".into(),
-        name: QUEUE.into(),
-        settings: Settings::check(&serde_json::from_value(spec)?)?,
-    })
+/// It has every default and reads the queue `dev`. Its target is there to be replaced.
+fn default_binding() -> anyhow::Result<Binding> {
+    let spec =
+        json!({"queue": {"url": format!("http://embedded/{ACCOUNT}/{QUEUE}")}, "target": {"url": "http://none/"}});
+    let settings = Settings::check(&serde_json::from_value(spec)?)?;
+    Ok(Binding { namespace: "default".into(), name: QUEUE.into(), settings })
 }
 
-/// The embedded queue, and pollers that reach it over HTTP as they would reach SQS.
-pub struct Sandbox {
-    pub broker: Broker,
-    server: Server,
-    supervisor: Supervisor,
-}
-
-impl Sandbox {
-    pub async fn start(address: SocketAddr) -> anyhow::Result<Self> {
-        let broker = Broker::default();
-        let server = Server::start(address, broker.router()).await.context("--listen")?;
-        Ok(Self { broker, server, supervisor: Supervisor::new(DEFAULT_MEMORY_LIMIT)? })
-    }
-
-    fn endpoint(&self) -> String {
-        format!("http://{}", self.server.address)
-    }
-
-    /// Whatever queue and identity the binding names, it gets the embedded queue and dummy keys.
-    pub async fn add(
-        &mut self,
-        mut binding: Binding,
-        file: &Path,
-        mounts: Option<&Path>,
-    ) -> anyhow::Result<BindingMetrics> {
-        let settings = &mut binding.settings;
-        for queue in [&mut settings.queue].into_iter().chain(&mut settings.failures.dead_letter_queue) {
-            self.broker.create(&queue.name, &[])?;
-            queue.url = format!("{}/{ACCOUNT}/{}", self.endpoint(), queue.name);
-            (queue.endpoint, queue.region) = (Some(self.endpoint()), REGION.into());
-        }
-        settings.auth = Default::default();
-        let url = run::local_url(file, &binding, mounts.is_some())?;
-        let (share, mounts) = (binding.settings.capacity.pollers, mounts.unwrap_or(file));
-        let (route, identity) = (Some(url.into()), Identity::Dummy);
-        self.supervisor
-            .assign(Job { binding, route, identity, mounts: mounts.into(), share, version: String::new() })
-            .await
-    }
-
-    pub async fn run(self, admin_address: Option<SocketAddr>, stop: &CancellationToken) -> anyhow::Result<()> {
-        let end_long_polls = async {
-            stop.cancelled().await;
-            self.broker.close();
-            Ok(())
+/// Points a binding at a function on this machine, and takes out what only a cluster could give it.
+fn redirect(binding: &mut Binding, url: &Uri, has_mounts: bool) -> anyhow::Result<()> {
+    let target = &mut binding.settings.target;
+    let mut parts = url.clone().into_parts();
+    if url.path() == "/" && url.query().is_none() {
+        parts.path_and_query = match &target.destination {
+            Destination::Url(own) => own.path_and_query().cloned(),
+            Destination::Service(service) => service.path.parse().ok(),
         };
-        tokio::try_join!(self.supervisor.run(admin_address, stop), end_long_polls).map(drop)
     }
+    target.destination = Destination::Url(Uri::from_parts(parts).context("--target")?);
+    (target.routing, target.scale) = (Routing::Service, None);
+    target.ca.take_if(|_| !has_mounts || url.scheme_str() != Some("https"));
+    if !has_mounts {
+        for (name, _) in target.headers.extract_if(.., |(_, text)| matches!(text, HeaderText::Secret(_))) {
+            eprintln!("The header {name} is left out, as its value is in a Secret; pass --mounts to send it.");
+        }
+    }
+    binding.settings.suspend = false;
+    Ok(())
 }
