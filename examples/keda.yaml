@@ -1,4 +1,4 @@
-# Scales the function's own Deployment with KEDA, from zero, by the demand that the pollers export.
+# In place of target.scale, this scales the function's Deployment with KEDA, from zero, by the demand that the pollers export.
 # The threshold is the number of calls that one pod of the function should have open.
 apiVersion: sqsbridge.io/v1alpha1
 kind: QueueBinding

@@ -4,7 +4,6 @@ kind: Deployment
 metadata:
   name: orders
 spec:
-  replicas: 2
   selector:
     matchLabels: {app: orders}
   template:
@@ -43,7 +42,7 @@ spec:
     url: https://sqs.eu-west-1.amazonaws.com/111122223333/orders
   target:
     service: {name: orders}
-    routing: Pods
+    scale: {deployment: orders, maxReplicas: 20}
   # As many as the host has workers. With `host --workers N` they share the pod's memory and files, so raise
   # this only if the handler writes no fixed names in /tmp.
   limits: {concurrencyPerEndpoint: 1}

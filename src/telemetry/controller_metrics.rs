@@ -29,7 +29,7 @@ impl ControllerMetrics {
             ready: new.gauges("binding_ready", "1 if the binding is Ready, else 0.", by_binding)?,
             degraded: new.gauges("binding_degraded", "1 if the binding is Degraded, else 0.", by_binding)?,
             function_replicas: new.gauges("function_replicas", "The pods that target.scale asks for, and why.", by_function)?,
-            function_ready_replicas: new.gauges("function_ready_replicas", "Those that are ready.", &by_function[..3])?,
+            function_ready_replicas: new.gauges("function_ready_replicas", "The function's pods that are ready.", &by_function[..3])?,
         })
     }
 
