@@ -7,7 +7,7 @@ import uuid
 import pytest
 import support
 from faulty_queue import faulty_queues
-from kubernetes import HOST, IMAGE, Namespace, run
+from kubernetes import HOST, IMAGE, Namespace, build_and_load, run
 
 
 @pytest.fixture(scope="session")
@@ -22,10 +22,7 @@ def build_image(binary, name, folder):
     shutil.copy("/etc/ssl/certs/ca-certificates.crt", folder / "build/out")
     final_stage = "FROM " + (support.ROOT / "Dockerfile").read_text().rsplit("\nFROM ", 1)[1]
     (folder / "Dockerfile").write_text(f"FROM scratch AS build\nCOPY build /\n{final_stage}")
-    buildah = ["buildah", "--root", folder.parent / "storage", "--storage-driver", "vfs"]
-    run(*buildah, "build", "--isolation", "chroot", "-t", name, folder)
-    run(*buildah, "push", name, f"docker-archive:{folder}/image.tar:{name}")
-    run(support.ROOT / "scripts/cluster.sh", "load-image", folder / "image.tar")
+    build_and_load(folder, name, folder.parent)
 
 
 @pytest.fixture(scope="session")

@@ -23,6 +23,17 @@ def run(*command, stdin=None):
     return result.stdout
 
 
+def buildah(scratch, *arguments):
+    return run("buildah", "--root", scratch / "storage", "--storage-driver", "vfs", *arguments)
+
+
+def build_and_load(folder, name, scratch):
+    """Builds the Dockerfile in a folder, and gives the image to the cluster."""
+    buildah(scratch, "build", "--isolation", "chroot", "--pull=never", "-t", name, folder)
+    buildah(scratch, "push", name, f"docker-archive:{folder}/image.tar:{name}")
+    run(support.ROOT / "scripts/cluster.sh", "load-image", folder / "image.tar")
+
+
 def refusal(call):
     """The output of a command that must fail."""
     try:

@@ -5,11 +5,12 @@ import subprocess
 import urllib.parse
 from contextlib import ExitStack, contextmanager
 from http import HTTPStatus
+from string import Template
 
 import pytest
 import support
 import yaml
-from kubernetes import HOST, Namespace, binding, fetch, run
+from kubernetes import HOST, Namespace, binding, fetch, python_deployment, run, service
 from support import depth, eventually
 
 LABELS = 'namespace="shop", binding="orders"'
@@ -115,7 +116,17 @@ def controllers():
     return Namespace("sqs-bridge").get("pods")["items"]
 
 
-def test_every_panel_has_data_and_deleted_matches_the_queue(chart, namespace, sqs, faulty, tmp_path):
+def scaled_function(queue_url):
+    """The binding `scaled`, and a function that stays at zero pods."""
+    target = {"service": {"name": "f"}, "scale": {"deployment": "f", "maxReplicas": 1, "callsPerPod": 1}}
+    return (
+        python_deployment("f", "counting_handler.py", replicas=0),
+        service("f", selector={"app": "f"}, ports=[{"port": 80}]),
+        support.binding("scaled", {"queue": {"url": queue_url}, "target": target}),
+    )
+
+
+def test_every_panel_has_data_and_deleted_matches_the_queue(chart, namespace, sqs, queue_url, faulty, tmp_path):
     url, dead = support.queue_with_dead_letters(sqs, namespace.name, 5, VisibilityTimeout="5")
 
     def handler(event):
@@ -132,6 +143,7 @@ def test_every_panel_has_data_and_deleted_matches_the_queue(chart, namespace, sq
         namespace.apply(
             binding("orders", faulty.url(namespace.name), function, filters=filters, pods={"minReplicas": 2})
         )
+        namespace.apply(*scaled_function(queue_url))
         namespace.kubectl("wait", "--for=create", "deployment/orders-sqs-poller")
         namespace.kubectl("rollout", "status", "deployment/orders-sqs-poller", "--timeout=2m")
         query = stack.enter_context(prometheus(chart["PodMonitor"][0]["spec"], tmp_path))
@@ -143,14 +155,16 @@ def test_every_panel_has_data_and_deleted_matches_the_queue(chart, namespace, sq
             faulty.faults.clear()
             for config_map in chart["ConfigMap"]:
                 [dashboard] = config_map["data"].values()
-                for variable, value in [
-                    ("namespace", namespace.name),
-                    ("binding", "orders"),
-                    ("__rate_interval", "1m"),
-                ]:
-                    dashboard = dashboard.replace(f"${variable}", value)
                 for target in (target for panel in json.loads(dashboard)["panels"] for target in panel["targets"]):
-                    eventually(lambda target=target: query(target["expr"]) or refuse(target["expr"]))
+                    name = (
+                        "scaled"
+                        if "sqs_bridge_function_" in target["expr"] and "replicas" in target["expr"]
+                        else "orders"
+                    )
+                    expression = Template(target["expr"]).substitute(
+                        namespace=namespace.name, binding=name, __rate_interval="1m"
+                    )
+                    eventually(lambda expression=expression: query(expression) or refuse(expression))
         eventually(lambda: depth(sqs, url) == (0, 0))
         deleted = f"sum(sqs_bridge_number_of_messages_deleted_total{{{ours}, reason=~"
         eventually(lambda: query(deleted + '".+"})') == [str(len(sent))])
