@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
 use super::function::{Function, LONGEST_CALL};
@@ -24,6 +26,9 @@ const CPU_REQUEST_DIVISOR: u64 = 4;
 
 /// The host needs this long after its last call to end.
 const SHUTDOWN_SECONDS: u64 = 10;
+
+/// The chart has Prometheus scrape the pods with this label.
+const HOST_LABEL: &str = "sqsbridge.io/host";
 
 const USER: u32 = 65532;
 
@@ -84,7 +89,16 @@ impl Workload<'_> {
     /// Absent if the function has no variables of its own.
     pub fn secret(&self) -> Result<Option<Value>> {
         let variables = self.function.variables()?;
-        Ok((!variables.is_empty()).then(|| object("v1", "Secret", &self.secret_name(), "stringData", json!(variables))))
+        let mut secret = object("v1", "Secret", &self.secret_name(), "type", "Opaque".into());
+        for (name, value) in &variables {
+            // Kustomize reads some control characters as line breaks, however they are escaped.
+            if value.contains(|c: char| c.is_control() && c != '\n') {
+                secret["data"][name] = BASE64_STANDARD.encode(value).into();
+            } else {
+                secret["stringData"][name] = (*value).into();
+            }
+        }
+        Ok((!variables.is_empty()).then_some(secret))
     }
 
     fn secret_name(&self) -> String {
@@ -143,9 +157,11 @@ impl Workload<'_> {
             "containers": [self.container(start, &mounts)?],
             "volumes": volumes,
         });
+        let mut labels = self.labels();
+        labels[HOST_LABEL] = "true".into();
         Ok(json!({
             "selector": {"matchLabels": self.labels()},
-            "template": {"metadata": {"labels": self.labels()}, "spec": pod},
+            "template": {"metadata": {"labels": labels}, "spec": pod},
         }))
     }
 
