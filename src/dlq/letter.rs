@@ -43,6 +43,11 @@ impl Letter {
         Self { message, origin, failure }
     }
 
+    /// SQS keeps a message's id when it moves one. A letter that we sent has a new id, and names the old one.
+    pub fn ids(&self) -> [&str; 2] {
+        [&self.message.message_id, &self.failure.message_id]
+    }
+
     pub fn source_arn(&self) -> Option<&str> {
         Some(&*self.failure.source_arn).filter(|arn| !arn.is_empty())
     }

@@ -34,6 +34,7 @@ pub struct Selection {
     pub started: SystemTime,
     /// The binding's queue. Letters that name another are not its own.
     pub source_arn: Option<String>,
+    pub message_ids: Vec<String>,
     pub codes: Vec<String>,
     pub older_than: Option<Duration>,
     pub newer_than: Option<Duration>,
@@ -52,7 +53,9 @@ impl Selection {
         }
         let message = &letter.message;
         let age = self.started.duration_since(message.sent_at().unwrap_or(self.started)).map_err(|_| Stay::TooNew)?;
-        let is_chosen = (self.codes.is_empty() || self.codes.contains(&letter.failure.code))
+        let is_chosen = (self.message_ids.is_empty()
+            || self.message_ids.iter().any(|id| letter.ids().contains(&id.as_str())))
+            && (self.codes.is_empty() || self.codes.contains(&letter.failure.code))
             && self.older_than.is_none_or(|least| age >= least)
             && self.newer_than.is_none_or(|most| age <= most)
             && self.filters.pass(|| message.body.text(), || Record::new(message.clone(), queue).metadata());

@@ -170,3 +170,24 @@ async fn tunnel_to(server: Arc<Server>) -> (SocketAddr, JoinHandle<()>) {
     });
     (address, task)
 }
+
+#[tokio::test]
+async fn one_letter_among_many_is_found_by_either_of_its_ids_and_moves_alone() {
+    let (sqs, function) = (Sqs::start().await, hopeless().await);
+    let (queue, dead) = (sqs.queue("q", &["wanted"]), sqs.queue("dead", &["other"; 500]));
+    let (manifest, source_id) = (binding(&sqs, "q", &function), queue.contents()[0].0.message_id.clone());
+    let bridge = Bridge::run(std::slice::from_ref(&manifest)).await;
+    eventually("it is a dead letter", async || bodies(&queue).is_empty()).await;
+    drop(bridge);
+    let letter_id =
+        dead.contents().into_iter().find(|(letter, _)| letter.body.text() == "wanted").unwrap().0.message_id;
+
+    for id in [&source_id, &letter_id] {
+        let (succeeded, text) = dlq(&format!("peek -f - --message-id {id}"), &manifest).await;
+        assert!(succeeded && text.contains(&*source_id) && text.matches("body:").count() == 1, "{text}");
+    }
+    let (succeeded, text) =
+        dlq(&format!("redrive -f - --message-id {source_id} --message-id unknown"), &manifest).await;
+    assert!(!succeeded && text.contains("moved 1 to q") && text.contains("has the id unknown"), "{text}");
+    assert_eq!((bodies(&queue), dead.counts()[0]), (vec!["wanted".to_owned()], 500));
+}

@@ -7,6 +7,7 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
+use clap::builder::NonEmptyStringValueParser;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
@@ -20,12 +21,14 @@ use crate::filter::{Filter, Filters};
 use crate::queue::QueueAddress;
 use crate::target::Source;
 
+const PEEK_LIMIT: usize = 10;
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Count dead letters by their reason
     Summary(Args),
     /// Show dead letters, and leave them where they are
-    #[command(mut_arg("limit", |limit| limit.default_value("10")))]
+    #[command(mut_arg("limit", |limit| limit.help("At most this many letters [default: 10]")))]
     Peek(Args),
     /// Send dead letters back to the queue that they came from
     Redrive(RedriveArgs),
@@ -35,6 +38,9 @@ pub enum Command {
 pub struct Args {
     #[command(flatten)]
     place: locate::Args,
+    /// Only the letter with this id, or with this id in its source queue, as the log shows it; may be repeated
+    #[arg(long = "message-id", value_parser = NonEmptyStringValueParser::new(), value_name = "ID", help_heading = "Selection")]
+    message_ids: Vec<String>,
     /// Only letters with this code, as `summary` shows it; may be repeated
     #[arg(long = "code", value_name = "CODE", help_heading = "Selection")]
     codes: Vec<String>,
@@ -72,7 +78,11 @@ pub struct RedriveArgs {
 pub async fn run(command: Command) -> Result<()> {
     match command {
         Command::Summary(args) => summary(&args).await,
-        Command::Peek(args) => peek(&args).await,
+        Command::Peek(args) => {
+            // A limit also slows the search, as no more letters are asked for than may be shown.
+            let limit = args.limit.or(NonZeroUsize::new(PEEK_LIMIT).filter(|_| args.message_ids.is_empty()));
+            peek(&Args { limit, ..args }).await
+        }
         Command::Redrive(args) => redrive(&args).await,
     }
 }
@@ -85,6 +95,7 @@ async fn summary(args: &Args) -> Result<()> {
     };
     let pass = sweep(args, args.place.locate().await?, (None, None), true, read).await?;
     print(&if args.output == Output::Json { json_line(&summary.json()) } else { summary.text() })?;
+    eprint!("{}", summary.advice());
     conclude(pass)
 }
 
@@ -143,7 +154,9 @@ async fn redrive(RedriveArgs { common: args, to, rate, dry_run }: &RedriveArgs) 
         Output::Text => moves.iter().map(|(queue, count)| format!("{verb} {count} to {queue}\n")).collect(),
     })?;
     let is_blocked = *is_fifo && !dry_run && *unread > 0 && tally.stayed.contains_key(&Stay::OtherQueue);
+    let is_behind = !args.message_ids.is_empty() && tally.stayed.contains_key(&Stay::BehindAnother);
     conclude(pass)?;
+    ensure!(!is_behind, "a FIFO letter cannot pass an earlier one of its group; name those too, or redrive all");
     ensure!(
         !is_blocked,
         "other queues' letters may hide some of this binding's; redrive by the dead-letter queue's URL"
@@ -156,6 +169,7 @@ impl Args {
         Selection {
             started: located.now,
             source_arn: located.source.clone().map(|(_, arn)| arn),
+            message_ids: self.message_ids.clone(),
             codes: self.codes.clone(),
             older_than: self.older_than,
             newer_than: self.newer_than,
@@ -170,6 +184,8 @@ struct Pass {
     unread: u64,
     is_fifo: bool,
     was_interrupted: bool,
+    /// The ids that were asked for and not seen.
+    missing: Vec<String>,
 }
 
 /// `decide` is asked about the selected letters.
@@ -185,25 +201,38 @@ async fn sweep(
     let progress = if shows_progress { ProgressBar::new(info.visible) } else { ProgressBar::hidden() };
     progress.set_style(ProgressStyle::with_template("{wide_bar} {pos}/{len} read, {eta} left")?);
     let source = Source { arn: info.arn, region: address.region.clone(), windowed: false };
-    let judge = |letter: &Letter| {
-        progress.inc(1);
-        selection.check(letter, &source).map_or_else(Decision::Stay, |()| decide(letter))
-    };
+    let mut missing = args.message_ids.clone();
     let (is_fifo, limit) = (address.is_fifo(), args.limit.map(usize::from));
     let sweep = Sweep { queue, is_fifo, limit, rate: rate.map(usize::from), fallback };
-    let (tally, was_interrupted) =
-        signals::supervise(async |stop| Ok((sweep.run(judge, &stop).await, stop.is_cancelled()))).await?;
+    let (tally, was_interrupted) = signals::supervise(async |interrupt| {
+        let stop = interrupt.child_token();
+        let judge = |letter: &Letter| {
+            progress.inc(1);
+            if let Err(cause) = selection.check(letter, &source) {
+                return Decision::Stay(cause);
+            }
+            missing.retain(|id| !letter.ids().contains(&id.as_str()));
+            if missing.is_empty() && !args.message_ids.is_empty() {
+                stop.cancel();
+            }
+            decide(letter)
+        };
+        Ok((sweep.run(judge, &stop).await, interrupt.is_cancelled()))
+    })
+    .await?;
     progress.finish_and_clear();
 
-    let is_cut_short = Some(tally.chosen) != limit && tally.problem.is_none();
+    let has_all = Some(tally.chosen) == limit || (missing.is_empty() && !args.message_ids.is_empty());
+    let is_cut_short = !has_all && tally.problem.is_none();
     let unread = (info.visible + info.not_visible).saturating_sub(tally.seen as u64) * u64::from(is_cut_short);
     if tally.seen == 0 && unread == 0 && tally.problem.is_none() {
         eprintln!("{} is empty", address.name);
     }
-    Ok(Pass { tally, unread, is_fifo, was_interrupted })
+    missing.retain(|_| !has_all);
+    Ok(Pass { tally, unread, is_fifo, was_interrupted, missing })
 }
 
-fn conclude(Pass { tally, unread, is_fifo, was_interrupted }: Pass) -> Result<()> {
+fn conclude(Pass { tally, unread, is_fifo, was_interrupted, missing }: Pass) -> Result<()> {
     eprint!("{}", show::stayed(&tally));
     let why = match () {
         () if was_interrupted => "as the command was interrupted".into(),
@@ -227,5 +256,10 @@ fn conclude(Pass { tally, unread, is_fifo, was_interrupted }: Pass) -> Result<()
         "SQS refused some letters again and again; run again, and if they stay, check the destination's size limit and KMS key"
     );
     ensure!(!was_interrupted, "interrupted; it is safe to run again");
+    ensure!(
+        missing.is_empty(),
+        "no selected letter has the id {}; search the pollers' log for it, as it may still be tried or be done",
+        missing.join(" or ")
+    );
     Ok(())
 }

@@ -59,6 +59,15 @@ impl Summary {
         if self.0.is_empty() { String::new() } else { table(&rows) }
     }
 
+    /// Empty unless some letters lack a reason that a setting would have given them.
+    pub fn advice(&self) -> &'static str {
+        if !self.0.keys().any(|(_, origin, _)| *origin == Origin::Sqs) {
+            return "";
+        }
+        "Letters that SQS moved do not say why they failed. To keep the reason, set retry.maximumAttempts to the queue's \
+         maxReceiveCount or less.\n"
+    }
+
     pub fn json(&self) -> Value {
         let each = self.largest_first().into_iter().map(|((code, origin, source), group)| {
             json!({
@@ -82,6 +91,7 @@ pub fn letter_json(Letter { message, origin, failure }: &Letter) -> Value {
     let known = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
     json!({
         "messageId": message.message_id,
+        "sourceMessageId": known(&failure.message_id),
         "sent": timestamp(message.sent_at()),
         "origin": origin,
         "code": failure.code,
@@ -96,7 +106,18 @@ pub fn letter_json(Letter { message, origin, failure }: &Letter) -> Value {
 
 pub fn letter_text(letter: &Letter) -> String {
     let json = letter_json(letter);
-    let fields = ["messageId", "sent", "origin", "code", "message", "requestId", "sourceArn", "group", "body"];
+    let fields = [
+        "messageId",
+        "sourceMessageId",
+        "sent",
+        "origin",
+        "code",
+        "message",
+        "requestId",
+        "sourceArn",
+        "group",
+        "body",
+    ];
     let row = |name: &str| Some([format!("{name}:"), printable(json[name].as_str()?, BODY_WIDTH)]);
     table(&fields.into_iter().filter_map(row).collect::<Vec<_>>()) + "\n"
 }
