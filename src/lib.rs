@@ -24,3 +24,4 @@ pub mod settings;
 pub mod supervisor;
 pub mod target;
 pub mod telemetry;
+mod trace_context;

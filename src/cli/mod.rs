@@ -89,6 +89,8 @@ impl Cli {
         let default_level = match &self.command {
             // Its table would drown in the lines about the failures that it causes on purpose.
             Command::Dev(args) if args.is_demo() => "error",
+            // It has a line of its own for each call.
+            Command::Dev(_) => "info,sqs_bridge::host::worker=warn",
             _ => "info",
         };
         let log = match logs::init(self.log_format, self.log_level.as_deref().unwrap_or(default_level)) {

@@ -14,7 +14,8 @@ use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use serde_json::json;
+use opentelemetry::trace::SpanContext;
+use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -26,6 +27,7 @@ use super::invocation::{Answer, Invocation, MAX_PAYLOAD_BYTES};
 use super::pool::{Pool, Seat};
 use crate::target::reply::HANDLER_RETURNED;
 use crate::telemetry::{HostMetrics, Metrics, admin};
+use crate::trace_context;
 
 const READ_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -135,16 +137,31 @@ fn invocation(headers: &HeaderMap, payload: Bytes) -> Option<Invocation> {
         Some(deadline) => Duration::from_millis(deadline).checked_sub(UNIX_EPOCH.elapsed().unwrap_or_default())?,
         None => LONGEST_CALL,
     };
-    let client_context = || {
-        let json: serde_json::Value =
-            serde_json::from_slice(&BASE64_STANDARD.decode(text("x-amz-client-context")?).ok()?).ok()?;
-        json.is_object().then(|| json.to_string().try_into().ok())?
-    };
+    let parent = text("traceparent").and_then(|parent| trace_context::from_w3c(parent, text("tracestate")));
+    let converted = || trace_context::to_xray(parent.as_ref()?).try_into().ok();
     Some(Invocation {
         request_id: text("x-request-id").and_then(|id| id.parse().ok()).unwrap_or_else(Uuid::new_v4),
         payload: if payload.is_empty() { "{}".into() } else { payload },
         deadline: Instant::now() + time_left.min(LONGEST_CALL),
-        trace: headers.get("x-amzn-trace-id").cloned(),
-        client_context: client_context(),
+        trace: headers.get("x-amzn-trace-id").cloned().or_else(converted),
+        client_context: client_context(text("x-amz-client-context"), parent.as_ref()),
     })
+}
+
+/// The Runtime API has no header for W3C's trace context. OpenTelemetry passes that in the client context's `custom`.
+fn client_context(header: Option<&str>, parent: Option<&SpanContext>) -> Option<HeaderValue> {
+    let decode = |text| serde_json::from_slice::<Value>(&BASE64_STANDARD.decode(text).ok()?).ok();
+    let mut context = header.and_then(decode).filter(Value::is_object);
+    if let Some(parent) = parent {
+        let custom = &mut context.get_or_insert(json!({}))["custom"];
+        if !custom.is_object() {
+            *custom = json!({});
+        }
+        custom["traceparent"] = trace_context::to_w3c(parent).into();
+        let state = parent.trace_state().header();
+        if !state.is_empty() {
+            custom["tracestate"] = state.into();
+        }
+    }
+    context?.to_string().try_into().ok()
 }

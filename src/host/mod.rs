@@ -66,9 +66,9 @@ pub async fn run(
 ) -> anyhow::Result<()> {
     processes::allow_many_connections();
     let registry = Metrics::new()?;
-    let metrics = HostMetrics::new(&registry)?;
     let (pool, processes) = (Arc::new(Pool::default()), Processes::adopt()?);
     let mut environment = Environment::of_this_process(options.workers)?;
+    let metrics = HostMetrics::new(&registry, &environment.function_name)?;
     let has_own_folder = options.workers > 1 || options.store.is_some();
     let durable = match options.store {
         Some(store) => {

@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::environment::Environment;
 use super::invocation::Answer;
@@ -161,7 +161,9 @@ impl Worker {
             Err(death) => (Answer::error("Runtime.ExitError", &death.to_string()), Err(death)),
         };
         self.metrics.invocation_seconds.observe(started.elapsed().as_secs_f64());
+        let outcome = if matches!(answer, Answer::Result(_)) { "returned" } else { "failed" };
         drop(reply.send(answer));
+        info!(request_id, milliseconds = started.elapsed().as_millis() as u64, "the handler {outcome}");
         result
     }
 }

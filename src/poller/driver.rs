@@ -4,6 +4,7 @@ use std::future::ready;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use opentelemetry::trace::SpanContext;
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
@@ -11,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::memory::{Account, Reservation};
 use super::pipeline::Pipeline;
 use super::protocol::{Action, Completion, Received, SqsAction, SqsCompletion};
+use super::spans::CallSpans;
 use super::{Poller, Setup};
 use crate::queue::{CALL_DEADLINE, Queue, QueueError, ReceiveRequest, within};
 use crate::report::{Problem, Reason, Report};
@@ -28,6 +30,7 @@ pub async fn run<Q: Queue, T: Target>(poller: &Poller<Q, T>, stop: CancellationT
     let memory = Arc::new(poller.memory.open_account());
     let mut remote = Arc::new(Remote { setup: setups.borrow_and_update().clone(), memory: memory.clone() });
     let (binding, clocks) = (remote.setup.binding.clone(), (Instant::now(), SystemTime::now()));
+    let mut spans = poller.tracer.clone().map(|tracer| CallSpans::new(tracer, &binding));
     let mut pipeline = Pipeline::new(binding, remote.setup.share, poller.metrics.clone(), poller.seed, clocks);
     let mut tasks = JoinSet::new();
     let mut next_report = Instant::now();
@@ -53,6 +56,7 @@ pub async fn run<Q: Queue, T: Target>(poller: &Poller<Q, T>, stop: CancellationT
         if now >= next_report {
             reports.send_replace(remote.report(&mut pipeline, now));
             next_report = now + REPORT_EVERY;
+            spans.iter_mut().for_each(|spans| spans.tick(now));
         }
         let mut actions_left = if memory.is_shared() { ACTIONS_IN_A_TURN } else { usize::MAX };
         while actions_left > 0
@@ -60,9 +64,14 @@ pub async fn run<Q: Queue, T: Target>(poller: &Poller<Q, T>, stop: CancellationT
         {
             actions_left -= 1;
             inspect(&pipeline);
+            let trace = match (&mut spans, &action) {
+                (Some(spans), Action::Call { id, request_id, records }) => Some(spans.start(*id, *request_id, records)),
+                _ => None,
+            };
             let remote = remote.clone();
-            tasks.spawn(async move { (now, remote.perform(action).await, remote) });
+            tasks.spawn(async move { (now, remote.perform(action, trace).await, remote) });
         }
+        pass_on_fates(&mut pipeline, spans.as_mut());
         memory.record(pipeline.memory_usage());
         if pipeline.is_finished(now) {
             reports.send_replace(remote.report(&mut pipeline, now));
@@ -84,6 +93,9 @@ pub async fn run<Q: Queue, T: Target>(poller: &Poller<Q, T>, stop: CancellationT
             // A task's panic leaves its messages in an unknown state. Dying gives them back to SQS.
             let (started, (completion, reservation), performer) =
                 result.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+            if let (Some(spans), Completion::Called(id, outcome)) = (&mut spans, &completion) {
+                spans.end(*id, outcome, Instant::now());
+            }
             // What a target from before an edit has read says nothing of its successor.
             if Arc::ptr_eq(&performer, &remote) || !matches!(completion, Completion::TargetRefreshed(_)) {
                 pipeline.complete(completion, started, Instant::now());
@@ -95,6 +107,13 @@ pub async fn run<Q: Queue, T: Target>(poller: &Poller<Q, T>, stop: CancellationT
             }
             finished = tasks.try_join_next();
         }
+    }
+}
+
+fn pass_on_fates(pipeline: &mut Pipeline, spans: Option<&mut CallSpans>) {
+    let fates = pipeline.take_fates();
+    if let Some(spans) = spans {
+        spans.take_in(fates);
     }
 }
 
@@ -119,7 +138,7 @@ impl<Q: Queue, T: Target> Remote<Q, T> {
         self.setup.binding.settings.target.timeout
     }
 
-    async fn perform(&self, action: Action) -> (Completion, Option<Reservation>) {
+    async fn perform(&self, action: Action, trace: Option<SpanContext>) -> (Completion, Option<Reservation>) {
         let mut reservation = None;
         let completion = match action {
             // These futures are large. Unboxed, they would add their size to the task of every call to the function.
@@ -131,7 +150,8 @@ impl<Q: Queue, T: Target> Remote<Q, T> {
             }
             Action::Call { id, request_id, records } => {
                 let started = Instant::now();
-                let outcome = timeout(self.call_timeout(), self.setup.target.call(request_id, &records)).await;
+                let outcome =
+                    timeout(self.call_timeout(), self.setup.target.call(request_id, &records, trace.as_ref())).await;
                 let outcome = outcome.unwrap_or_else(|_| self.timed_out());
                 if let Some(watcher) = &self.setup.on_call_end {
                     watcher(&self.setup.binding, &records, started.elapsed(), &outcome);

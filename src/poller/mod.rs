@@ -14,6 +14,7 @@
 mod dispatcher;
 mod driver;
 mod failure;
+mod fate;
 mod hold;
 mod in_flight;
 mod memory;
@@ -23,10 +24,12 @@ mod problem;
 mod protocol;
 mod retry;
 mod source;
+mod spans;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use opentelemetry_sdk::trace::SdkTracer;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -61,6 +64,8 @@ pub struct Poller<Q, T> {
     pub memory: MemoryBudget,
     pub metrics: BindingMetrics,
     pub reports: watch::Sender<Report>,
+    /// Absent while tracing is off.
+    pub tracer: Option<SdkTracer>,
     /// Seeds the jitter of every backoff.
     pub seed: u64,
 }

@@ -12,6 +12,7 @@ pub mod receive_reply;
 mod reply;
 pub mod sns;
 mod sqs;
+pub mod trace;
 
 use std::sync::Arc;
 use std::time::Duration;

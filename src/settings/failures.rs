@@ -38,14 +38,22 @@ pub fn check(spec: &QueueBindingSpec, source: &QueueAddress) -> Result<Failures,
         _ => Ok(number("deadLetter.onStatus", *status, 400..=599)? as u16),
     };
     Ok(Failures {
-        retry: spec.retry.as_ref().map(retry).transpose()?,
+        retry: spec.retry.as_ref().map(retry).transpose()?.flatten(),
         maximum_attempts: attempts.map(|count| number("retry.maximumAttempts", count, 1..=i32::MAX)).transpose()?,
         dead_letter_queue: dead_letter.queue.map(|queue| dead_letter_queue(&queue, source)).transpose()?,
         permanent_statuses: dead_letter.on_status.iter().map(status).collect::<Result<_, _>>()?,
     })
 }
 
-fn retry(retry: &Retry) -> Result<RetryPolicy, Invalid> {
+fn retry(retry: &Retry) -> Result<Option<RetryPolicy>, Invalid> {
+    let backoff = match retry.backoff {
+        Some(backoff) => backoff,
+        None if retry.sets_delays() => {
+            let problem = "delays and jitter apply only with a backoff; set it to Exponential, Linear or Fixed";
+            return Err(Invalid::new("retry.backoff", problem));
+        }
+        None => return Ok(None),
+    };
     let initial_delay = duration("retry.initialDelay", &retry.initial_delay, MAX_HIDDEN)?;
     let maximum_delay = duration("retry.maximumDelay", &retry.maximum_delay, MAX_HIDDEN)?;
     if initial_delay < Duration::from_secs(1) {
@@ -57,7 +65,7 @@ fn retry(retry: &Retry) -> Result<RetryPolicy, Invalid> {
             format!("is {}; raise it to initialDelay or more", retry.maximum_delay),
         ));
     }
-    Ok(RetryPolicy { backoff: retry.backoff, initial_delay, maximum_delay, jitter: retry.jitter })
+    Ok(Some(RetryPolicy { backoff, initial_delay, maximum_delay, jitter: retry.jitter }))
 }
 
 fn dead_letter_queue(queue: &QueueRef, source: &QueueAddress) -> Result<QueueAddress, Invalid> {

@@ -32,6 +32,7 @@ pub struct Settings {
     pub unwrap_sns: bool,
     pub capacity: Capacity,
     pub failures: Failures,
+    pub log_level: Option<spec::LogLevel>,
     pub pool: Option<String>,
     pub pod: PodSettings,
 }
@@ -62,6 +63,7 @@ impl Settings {
             filters: filters(&spec.filters)?,
             unwrap_sns: spec.unwrap_sns,
             capacity,
+            log_level: spec.log_level,
             pool: spec.pods.pool.as_deref().map(pool_name).transpose()?,
             pod: PodSettings::of(spec),
         })

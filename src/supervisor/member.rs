@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use opentelemetry_sdk::trace::SdkTracer;
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
-use tracing::{Instrument, Span, error, info, info_span};
+use tracing::{Instrument, Span, error, error_span, info};
 
 use crate::backoff::Curve;
 use crate::poller::{MemoryBudget, Poller, Setup};
@@ -17,7 +18,7 @@ use crate::queue::{QueueAddress, SqsQueue};
 use crate::report::{Claim, Problem, Reason, Report};
 use crate::settings::manifest::Binding;
 use crate::target::HttpTarget;
-use crate::telemetry::BindingMetrics;
+use crate::telemetry::{BindingLevel, BindingMetrics};
 
 /// A poller that panics on a message would spend that message's tries as fast as it is restarted.
 const RESTARTS: Curve = Curve { first: Duration::from_secs(1), factor: 2, most: Duration::from_mins(1) };
@@ -30,19 +31,24 @@ pub struct Member {
     taken: watch::Sender<Claim>,
     is_leaving: bool,
     span: Span,
+    log_level: BindingLevel,
     /// Absent until it is started.
     task: Option<(CancellationToken, AbortOnDropHandle<()>)>,
 }
 
 impl Member {
-    pub fn new(setup: RealSetup, memory: MemoryBudget, metrics: BindingMetrics) -> Self {
-        let Binding { namespace, name, .. } = &setup.binding;
-        let span = info_span!("binding", namespace, name);
+    pub fn new(setup: RealSetup, memory: MemoryBudget, metrics: BindingMetrics, tracer: Option<SdkTracer>) -> Self {
+        let Binding { namespace, name, settings } = &setup.binding;
+        // At the highest level, so that every line names its binding.
+        let span = error_span!("poller", namespace, binding = name);
+        let log_level = BindingLevel::default();
+        log_level.set(settings.log_level);
         let reports = watch::Sender::new(starting(&setup, "the poller is starting"));
         let (setup, taken) = (watch::Sender::new(Arc::new(setup)), watch::Sender::new(Claim::NONE));
         let seed = fastrand::u64(..);
-        let poller = Poller { setup: setup.subscribe(), taken: taken.subscribe(), memory, metrics, reports, seed };
-        Self { poller: poller.into(), setup, taken, is_leaving: false, span, task: None }
+        let poller =
+            Poller { setup: setup.subscribe(), taken: taken.subscribe(), memory, metrics, reports, tracer, seed };
+        Self { poller: poller.into(), setup, taken, is_leaving: false, span, log_level, task: None }
     }
 
     /// Does nothing if it has started already. It drains when `stop` is cancelled, or when it leaves.
@@ -60,11 +66,13 @@ impl Member {
             };
             keep_running(|| poller.run(stop.clone()), on_panic, &stop).await;
         };
-        self.task = Some((own_stop, AbortOnDropHandle::new(tokio::spawn(run.instrument(self.span.clone())))));
+        let run = self.log_level.clone().apply_to(run).instrument(self.span.clone());
+        self.task = Some((own_stop, AbortOnDropHandle::new(tokio::spawn(run))));
     }
 
     pub fn edit(&self, setup: RealSetup) {
         self.span.in_scope(|| info!("taking on new settings"));
+        self.log_level.set(setup.binding.settings.log_level);
         // The controller reads a pod often while it shows this, and so soon sees the edit take effect.
         let problem = Problem::new(Reason::Starting, "the poller is taking on new settings");
         self.poller.reports.send_modify(|report| report.not_ready = Some(problem));

@@ -24,7 +24,7 @@ use crate::scaling::Share;
 use crate::settings::manifest::Binding;
 use crate::target::{HttpTarget, ReplyMemory, Route};
 use crate::telemetry::admin::Server;
-use crate::telemetry::{BindingMetrics, Metrics};
+use crate::telemetry::{BindingMetrics, Metrics, Traces};
 
 /// The allocator keeps freed memory for a moment, which is faster. After large messages that can be 30 MiB,
 /// for which a limit below this has no room.
@@ -43,6 +43,7 @@ pub struct Job {
 
 pub struct Supervisor {
     metrics: Metrics,
+    traces: Traces,
     memory: MemoryBudget,
     reply_memory: ReplyMemory,
     clients: SqsClients,
@@ -62,6 +63,7 @@ impl Supervisor {
         }
         Ok(Self {
             metrics: Metrics::new()?,
+            traces: Traces::from_env(),
             memory: MemoryBudget::new(memory_limit),
             reply_memory: ReplyMemory::new(memory_limit),
             clients: SqsClients::default(),
@@ -94,7 +96,7 @@ impl Supervisor {
             None => BindingMetrics::new(&self.metrics, &setup.binding)?,
         };
         self.remove(namespace, name);
-        self.members.push(Member::new(setup, self.memory.clone(), metrics.clone()));
+        self.members.push(Member::new(setup, self.memory.clone(), metrics.clone(), self.traces.tracer()));
         Ok(metrics)
     }
 
@@ -144,6 +146,7 @@ impl Supervisor {
         for member in &mut self.members {
             member.ended().await;
         }
+        self.traces.flush().await;
         Ok(())
     }
 }

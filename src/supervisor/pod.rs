@@ -65,6 +65,7 @@ pub async fn run(options: Options, stop: &CancellationToken) -> anyhow::Result<(
     loop {
         pod.tend(admin.address.port(), stop, Instant::now());
         if stop.is_cancelled() && pod.supervisor.members.is_empty() {
+            pod.supervisor.traces.flush().await;
             return Ok(());
         }
         sleep(TEND_EVERY).await;

@@ -6,14 +6,15 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
+use opentelemetry::trace::SpanContext;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::queue::Message;
+use crate::trace_context;
 
 /// Many servers refuse a request with more than 8 KiB of headers, or more than 100 of them.
 const ATTRIBUTE_BYTES: usize = 4096;
 const MAX_ATTRIBUTES: usize = 32;
-const MAX_TRACE_BYTES: usize = 512;
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
 
@@ -23,9 +24,19 @@ pub fn add_call(headers: &mut HeaderMap, id: uuid::Uuid, deadline: SystemTime) {
     headers.insert("x-sqs-bridge-deadline-ms", milliseconds.into());
 }
 
-/// For a call with this one message.
+/// Makes the call's own span the function's parent.
+pub fn add_span(headers: &mut HeaderMap, span: &SpanContext) {
+    set(headers, "traceparent", &trace_context::to_w3c(span));
+    set(headers, "x-amzn-trace-id", &trace_context::to_xray(span));
+    let state = span.trace_state().header();
+    if !state.is_empty() {
+        set(headers, "tracestate", &state);
+    }
+}
+
+/// With tracing off, a call with this one message passes its producer's context on.
 pub fn add_trace(headers: &mut HeaderMap, message: &Message) {
-    let is_usable = |text: &&String| text.len() <= MAX_TRACE_BYTES && is_plain(text);
+    let is_usable = |text: &&String| text.len() <= trace_context::MAX_BYTES && is_plain(text);
     let attribute = |name| message.message_attributes.get(name)?.string_value.as_ref().filter(is_usable);
     if let Some(trace) = message.attributes.get("AWSTraceHeader").filter(is_usable) {
         set(headers, "x-amzn-trace-id", trace);

@@ -17,6 +17,7 @@ use hyper_timeout::TimeoutConnector;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use opentelemetry::trace::SpanContext;
 use parking_lot::Mutex;
 use rustls::ClientConfig;
 use tokio::time::Instant;
@@ -119,11 +120,7 @@ impl HttpTarget {
         }
     }
 
-    fn request(&self, url: Uri, id: Uuid, mut headers: HeaderMap, records: &[Arc<Record>]) -> Request<Payload> {
-        headers::add_call(&mut headers, id, SystemTime::now() + self.settings.timeout);
-        if let [only] = records {
-            headers::add_trace(&mut headers, &only.message);
-        }
+    fn request(&self, url: Uri, mut headers: HeaderMap, records: &[Arc<Record>]) -> Request<Payload> {
         let body = match (self.settings.format, records) {
             (Format::Message, [only]) => {
                 headers::add_sqsd(&mut headers, &only.message, &self.queue_name);
@@ -136,9 +133,8 @@ impl HttpTarget {
         request
     }
 
-    async fn post(&self, session: &Session, url: Uri, id: Uuid, records: &[Arc<Record>]) -> Outcome {
-        let request = self.request(url, id, session.headers.clone(), records);
-
+    async fn post(&self, session: &Session, url: Uri, headers: HeaderMap, records: &[Arc<Record>]) -> Outcome {
+        let request = self.request(url, headers, records);
         let (head, incoming) = match session.client.request(request).await {
             Ok(response) => response.into_parts(),
             Err(error) if error.is_connect() => return unreachable(&with_causes(&error)),
@@ -211,14 +207,21 @@ impl Target for HttpTarget {
         self.pods()?.balancer().lock().keep_only(only_calls)
     }
 
-    async fn call(&self, id: Uuid, records: &[Arc<Record>]) -> Outcome {
+    async fn call(&self, id: Uuid, records: &[Arc<Record>], trace: Option<&SpanContext>) -> Outcome {
         let (Some(Route { url, endpoints }), Some(session)) = (&self.route, self.session.lock().clone()) else {
             return unreachable("it is not set up yet");
         };
-        let Some(endpoints) = endpoints else { return self.post(&session, url.clone(), id, records).await };
+        let mut headers = session.headers.clone();
+        headers::add_call(&mut headers, id, SystemTime::now() + self.settings.timeout);
+        match (trace, records) {
+            (Some(span), _) => headers::add_span(&mut headers, span),
+            (None, [only]) => headers::add_trace(&mut headers, &only.message),
+            (None, _) => {}
+        }
+        let Some(endpoints) = endpoints else { return self.post(&session, url.clone(), headers, records).await };
         let Some(mut pod) = endpoints.choose() else { return unreachable("its Service has no ready pod with room") };
         let outcome = match Builder::from(url.clone()).authority(pod.address.to_string()).build() {
-            Ok(url) => self.post(&session, url, id, records).await,
+            Ok(url) => self.post(&session, url, headers, records).await,
             Err(error) => unreachable(&error.to_string()),
         };
         pod.succeeded = match &outcome {

@@ -14,6 +14,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use opentelemetry::trace::SpanContext;
 use uuid::Uuid;
 
 pub use self::body::ReplyMemory;
@@ -102,5 +103,11 @@ pub trait Target: Send + Sync + 'static {
         None
     }
 
-    fn call(&self, request_id: Uuid, records: &[Arc<Record>]) -> impl Future<Output = Outcome> + Send;
+    /// `trace` is that of the call's own span, if tracing is on.
+    fn call(
+        &self,
+        request_id: Uuid,
+        records: &[Arc<Record>],
+        trace: Option<&SpanContext>,
+    ) -> impl Future<Output = Outcome> + Send;
 }

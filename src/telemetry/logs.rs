@@ -14,6 +14,8 @@ use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
 
+use super::log_level::BindingFilter;
+
 const BUFFERED_LINES: usize = 4096;
 
 /// How long the last lines may delay the end of the process.
@@ -36,12 +38,18 @@ pub fn init(format: Format, filter: &str) -> anyhow::Result<Log> {
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).parse(filter)?;
     // The AWS SDK traces whole requests and replies, and warns of each provider that it passes over.
     let without_sdk = filter_fn(|metadata| !metadata.target().starts_with("aws_"));
-    let logs = tracing_subscriber::registry().with(filter).with(without_sdk);
+    let logs = tracing_subscriber::registry().with(BindingFilter(filter)).with(without_sdk);
     let (lines, flush) = NonBlockingBuilder::default().buffered_lines_limit(BUFFERED_LINES).finish(std::io::stderr());
-    let layer = tracing_subscriber::fmt::layer().with_writer(move || CountingWriter(lines.clone())).with_target(false);
+    let writer = move || CountingWriter(lines.clone());
     match format {
-        Format::Text => logs.with(layer.with_ansi(std::io::stderr().is_terminal())).try_init()?,
-        Format::Json => logs.with(layer.json().flatten_event(true).with_span_list(false)).try_init()?,
+        Format::Text => {
+            let text = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
+            logs.with(text.with_ansi(std::io::stderr().is_terminal())).try_init()?;
+        }
+        Format::Json => {
+            let json = json_subscriber::layer().with_writer(writer).with_target(false).with_current_span(false);
+            logs.with(json.flatten_event(true).flatten_span_list_on_top_level(true)).try_init()?;
+        }
     }
     Ok(Log(flush))
 }

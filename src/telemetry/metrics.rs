@@ -46,6 +46,7 @@ impl Metrics {
         registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
         let metrics = Self { registry, labels: HashMap::new(), declared: Arc::default(), scope: None };
         metrics.register(super::logs::DROPPED_LINES.clone())?;
+        metrics.register(super::span_queue::DROPPED_SPANS.clone())?;
         Ok(metrics)
     }
 

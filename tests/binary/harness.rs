@@ -174,7 +174,7 @@ impl Bridge {
                 *shared.lock() += &(line + "\n");
             }
         });
-        let admin = || log.lock().split_once("status at http://")?.1.lines().next()?.parse().ok();
+        let admin = || log.lock().split_once("status at http://")?.1.split(['\n', '"']).next()?.parse().ok();
         eventually("the admin server is up", async || admin().is_some() || log.lock().contains("error:")).await;
         Self { child, admin: admin().unwrap(), log }
     }

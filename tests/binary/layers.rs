@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 /// A module may import only from the layers before its own.
 const LAYERS: [&[&str]; 9] = [
-    &["backoff", "documents", "filter", "mounts", "report"],
+    &["backoff", "documents", "filter", "mounts", "report", "trace_context"],
     &["api", "scaling"],
     &["assignment", "queue"],
     &["emulator", "settings"],

@@ -7,7 +7,7 @@ use sqs_bridge::queue::Outgoing;
 use sqs_bridge::settings::manifest;
 use sqs_bridge::telemetry::{BindingMetrics, ControllerMetrics, HostMetrics, Metrics};
 
-use crate::harness::{Bridge, Sqs, eventually, serve};
+use crate::harness::{Bridge, Function, Sqs, bodies, eventually, serve};
 
 #[test]
 fn the_manual_lists_exactly_the_declared_metrics() {
@@ -15,7 +15,7 @@ fn the_manual_lists_exactly_the_declared_metrics() {
     let _binding =
         BindingMetrics::new(&metrics, &manifest::read("examples/sandbox.yaml".as_ref()).unwrap()[0]).unwrap();
     ControllerMetrics::new(&metrics).unwrap();
-    HostMetrics::new(&metrics).unwrap();
+    let _host = HostMetrics::new(&metrics, "f").unwrap();
     let row = |(name, labels, help): (String, Vec<String>, String)| {
         format!("| `{name}` | {} | {help} |\n", labels.join(", "))
     };
@@ -57,4 +57,25 @@ async fn ten_thousand_groups_and_error_texts_add_no_series_and_few_log_lines() {
     assert_eq!(series().await, before);
     let log = bridge.log();
     assert!(log.contains(&*first_id) && log.lines().count() < 250, "{log}");
+}
+
+#[tokio::test]
+async fn a_binding_at_debug_logs_each_step_as_flat_json_and_its_neighbour_does_not() {
+    let (sqs, function) = (Sqs::start().await, Function::start().await);
+    let queues = ["loud", "usual"].map(|name| sqs.queue(name, &["a secret body"]));
+    let ids = queues.each_ref().map(|queue| queue.contents()[0].0.message_id.to_string());
+    let loud = sqs.binding("loud", json!({"target": {"url": function.url}, "logLevel": "debug"}));
+    let bindings = [loud, sqs.binding("usual", json!({"target": {"url": function.url}}))];
+    let bridge = Bridge::run_with(&bindings, |command| command.arg("--log-format=json")).await;
+    eventually("both are done", async || queues.iter().all(|queue| bodies(queue).is_empty())).await;
+    eventually("the delete is logged", async || bridge.log().contains("deleted")).await;
+
+    let log = bridge.log();
+    let lines: Vec<Value> = log.lines().map(|line| line.parse().unwrap()).collect();
+    // A repeated key would be lost in parsing, and make the line shorter.
+    assert!(log.lines().zip(&lines).all(|(text, line)| text.len() == line.to_string().len()), "{log}");
+    assert!(lines.iter().flat_map(|line| line.as_object().unwrap().values()).all(|value| !value.is_object()));
+    let steps = lines.iter().filter(|line| line["message_id"] == ids[0] && line["binding"] == "loud");
+    assert_eq!(steps.map(|line| &line["message"]).collect::<Vec<_>>(), ["received", "calling", "done", "deleted"]);
+    assert!(!log.contains(&ids[1]) && !log.contains("secret"), "{log}");
 }

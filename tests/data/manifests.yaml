@@ -76,7 +76,9 @@
 - {invalid: limits.concurrencyPerEndpoint, spec: {limits: {concurrencyPerEndpoint: 1}, target: {service: {name: f}, routing: Service}}}
 - {invalid: target.routing, spec: {target: {url: "http://f/", routing: Pods}}}
 - {spec: {retry: {backoff: Linear, jitter: None, maximumAttempts: 3}, deadLetter: {queue: {url: "http://sqs/1/d"}, onStatus: [400]}}}
-- {invalid: retry, spec: {retry: {maximumAttempts: 3}}}
+- {spec: {retry: {maximumAttempts: 3}, logLevel: debug}}
+- {invalid: logLevel, spec: {logLevel: loud}}
+- {invalid: retry.backoff, spec: {retry: {initialDelay: 10s}}}
 - {invalid: retry.initialDelay, spec: {retry: {backoff: Fixed, initialDelay: 500ms}}}
 - {invalid: retry.maximumDelay, spec: {retry: {backoff: Fixed, initialDelay: 1h}}}
 - {invalid: retry.maximumDelay, spec: {retry: {backoff: Fixed, maximumDelay: 13h}}}

@@ -71,9 +71,14 @@ impl Target for Fleet {
         self.endpoints() > 0
     }
 
-    async fn call(&self, id: uuid::Uuid, records: &[Arc<Record>]) -> Outcome {
+    async fn call(
+        &self,
+        id: uuid::Uuid,
+        records: &[Arc<Record>],
+        _: Option<&opentelemetry::trace::SpanContext>,
+    ) -> Outcome {
         match self.seat() {
-            Ok(_seat) => self.function.call(id, records).await,
+            Ok(_seat) => self.function.call(id, records, None).await,
             Err(refusal) => {
                 sleep(millis(1)).await;
                 refusal

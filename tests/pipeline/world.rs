@@ -168,6 +168,7 @@ impl World {
             memory: self.shared_memory.clone().unwrap_or_else(|| MemoryBudget::new(self.memory_limit)),
             metrics: metrics.clone(),
             reports: sender,
+            tracer: None,
             seed: self.rng.borrow_mut().u64(..),
         };
         let (checks_invariants, its_stop) = (self.checks_invariants, stop.clone());

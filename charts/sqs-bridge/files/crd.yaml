@@ -220,6 +220,18 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              logLevel:
+                description: |-
+                  How much the pollers log for this binding. At debug, each step of each message gets a line.
+                  A change takes effect in seconds. The default is the pod's level, which is info.
+                enum:
+                - error
+                - warn
+                - info
+                - debug
+                - null
+                nullable: true
+                type: string
               pods:
                 default:
                   minReplicas: 1
@@ -1310,13 +1322,15 @@ spec:
                 nullable: true
                 properties:
                   backoff:
-                    description: >-
-                      Exponential doubles the delay at each try, Linear adds initialDelay, and Fixed
-                      keeps it.
+                    description: |-
+                      Exponential doubles the delay at each try, Linear adds initialDelay, and Fixed keeps it.
+                      Without it, the delay is the queue's visibility timeout.
                     enum:
                     - Exponential
                     - Linear
                     - Fixed
+                    - null
+                    nullable: true
                     type: string
                   initialDelay:
                     default: 5s
@@ -1348,8 +1362,6 @@ spec:
                     maxLength: 32
                     pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
                     type: string
-                required:
-                - backoff
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .initialDelay
@@ -1360,6 +1372,13 @@ spec:
                   rule: >-
                     duration(self.maximumDelay) >= duration(self.initialDelay) &&
                     duration(self.maximumDelay) <= duration('12h')
+                - fieldPath: .backoff
+                  message: >-
+                    delays and jitter apply only with a backoff; set it to Exponential, Linear or
+                    Fixed
+                  rule: >-
+                    has(self.backoff) || (self.initialDelay == '5s' && self.maximumDelay == '15m'
+                    && self.jitter == 'Full')
               scaling:
                 default:
                   maximumPollers: 200

@@ -21,10 +21,16 @@ use super::{DURATION, QueueRef};
         "fieldPath": ".maximumDelay",
         "message": "must be from initialDelay to 12h",
     },
+    {
+        "rule": "has(self.backoff) || (self.initialDelay == '5s' && self.maximumDelay == '15m' && self.jitter == 'Full')",
+        "fieldPath": ".backoff",
+        "message": "delays and jitter apply only with a backoff; set it to Exponential, Linear or Fixed",
+    },
 ]))]
 pub struct Retry {
     /// Exponential doubles the delay at each try, Linear adds initialDelay, and Fixed keeps it.
-    pub backoff: Backoff,
+    /// Without it, the delay is the queue's visibility timeout.
+    pub backoff: Option<Backoff>,
     /// The delay after the first try, from 1s.
     #[serde(default = "five_seconds")]
     #[schemars(regex(pattern = DURATION), length(max = 32))]
@@ -39,6 +45,15 @@ pub struct Retry {
     /// A message that fails this many tries is dead-lettered. Without it, the queue's redrive policy decides.
     #[schemars(range(min = 1))]
     pub maximum_attempts: Option<i32>,
+}
+
+impl Retry {
+    /// The API server fills in the defaults, so a field that has its default counts as not set.
+    pub fn sets_delays(&self) -> bool {
+        self.initial_delay != five_seconds()
+            || self.maximum_delay != fifteen_minutes()
+            || self.jitter != Jitter::default()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]

@@ -137,9 +137,21 @@ pub struct QueueBindingSpec {
     pub retry: Option<Retry>,
     /// Where hopeless messages go, and which replies mark them.
     pub dead_letter: Option<DeadLetter>,
+    /// How much the pollers log for this binding. At debug, each step of each message gets a line.
+    /// A change takes effect in seconds. The default is the pod's level, which is info.
+    pub log_level: Option<LogLevel>,
     /// Placement and resources of the poller pods.
     #[serde(default)]
     pub pods: Pods,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
 }
 
 /// An event filter, as in Lambda's FilterCriteria.

@@ -281,6 +281,11 @@ impl Dispatcher {
         let records = batch.keys.iter().map(|key| table[*key].record.clone()).collect();
         self.metrics.invoked.inc_by(batch.keys.len() as u64);
         let request_id = uuid::Builder::from_random_bytes(self.rng.u128(..).to_ne_bytes()).into_uuid();
+        if tracing::enabled!(tracing::Level::DEBUG) {
+            for entry in batch.keys.iter().map(|key| &table[*key]) {
+                tracing::debug!(message_id = entry.message_id(), %request_id, tries = entry.tries.attempt, "calling");
+            }
+        }
         let permit = self.limiter.start(batch.keys.len(), now);
         self.latest_call += 1;
         self.calls.insert(self.latest_call, OpenCall { batch, history, request_id, permit, started: now, deadline });

@@ -62,7 +62,7 @@ impl Dispatcher {
             self.limiter.outage_ended(now);
         }
         self.retries.call_taken(id, call.history, ending == Ending::Answered);
-        self.traffic.call_ended(size, now - started, now);
+        self.traffic.call_ended(size, failed, now - started, now);
         self.load.call_ended(size, now - started, failed < size);
         self.metrics.call_seconds.observe((now - started).as_secs_f64());
         self.metrics.count_failures(reason, failed);

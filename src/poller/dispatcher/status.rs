@@ -30,6 +30,10 @@ impl Dispatcher {
         self.traffic.call_time()
     }
 
+    pub fn successes_per_second(&self, now: Instant) -> f64 {
+        self.traffic.successes_per_second(now)
+    }
+
     pub fn events_per_second(&self, now: Instant) -> f64 {
         self.traffic.events_per_second(now)
     }

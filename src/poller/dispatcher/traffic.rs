@@ -24,6 +24,7 @@ pub struct Traffic {
     started: Rate,
     peak_started: Rate,
     ended: Rate,
+    succeeded: Rate,
 }
 
 impl Traffic {
@@ -37,6 +38,7 @@ impl Traffic {
             started: Rate::new(now),
             peak_started: Rate::new(now),
             ended: Rate::new(now),
+            succeeded: Rate::new(now),
         }
     }
 
@@ -52,10 +54,11 @@ impl Traffic {
         }
     }
 
-    pub fn call_ended(&mut self, messages: usize, took: Duration, now: Instant) {
+    pub fn call_ended(&mut self, messages: usize, failed: usize, took: Duration, now: Instant) {
         self.call_seconds.add(took.as_secs_f64());
         self.fill.add(messages as f64);
         self.ended.add(messages, self.reported_memory(), now);
+        self.succeeded.add(messages.saturating_sub(failed), self.reported_memory(), now);
     }
 
     /// Absent until a call has ended.
@@ -83,6 +86,10 @@ impl Traffic {
 
     pub fn events_per_second(&self, now: Instant) -> f64 {
         self.ended.get(self.reported_memory(), now)
+    }
+
+    pub fn successes_per_second(&self, now: Instant) -> f64 {
+        self.succeeded.get(self.reported_memory(), now)
     }
 
     /// The terms of Lambda's formula.

@@ -10,6 +10,7 @@ use super::moves::{self, queue};
 use super::route::Router;
 use crate::poller::dispatcher::{Ended, Placement};
 use crate::poller::failure::{Cause, Tries};
+use crate::poller::fate::Fate;
 use crate::poller::hold::{Failed, Release, Verdict};
 use crate::poller::in_flight::{Key, State};
 use crate::poller::source::{DeadLetter, Return};
@@ -72,17 +73,25 @@ impl Router {
         let (key, room) = (failed.key, parts.hold.room());
         let is_last_receive = parts.policy().is_last_receive(parts.table[key].tries);
         let is_outage = parts.dispatcher.failures().is_outage(now);
+        let code = failed.cause.code.clone();
         if room.for_whole || (room.for_last_try && (is_last_receive || !is_outage)) {
+            // Outside an outage, the verdict comes within about a second.
+            if is_outage {
+                moves::note_fate(parts, key, Fate::Held { code });
+            }
             let bytes = bytes_with_followers(parts, key);
             parts.hold.keep_in_doubt(failed, bytes, parts.source.round_trip());
         } else if is_last_receive || !is_outage {
             self.decide(parts, failed, Verdict::Stands, now);
         } else if room.for_parked {
+            moves::note_fate(parts, key, Fate::Held { code });
             let keys = moves::withdraw_with_followers(parts, key);
             let messages = keys.into_iter().map(|key| (key, parts.table.release(key).sent)).collect();
             parts.hold.park(failed, messages);
         } else {
-            moves::give_back(parts, key, Return::After(failed.retry.delay().max(OVERFLOW_DELAY)), now);
+            let delay = failed.retry.delay().max(OVERFLOW_DELAY);
+            moves::note_fate(parts, key, Fate::Retried { code, delay });
+            moves::give_back(parts, key, Return::After(delay), now);
         }
     }
 
@@ -117,9 +126,16 @@ impl Router {
             let room = parts.hold.room();
             (is_last_receive && room.for_last_try) || (has_followers && room.for_whole)
         });
+        let (code, stays) = (failed.cause.code.clone(), !gives_up && protects_followers && parts.can_hold());
+        // The queue's own policy moves a message that is given back after its last receive.
+        let fate = match is_last_receive && !stays {
+            true => Fate::DeadLettered { code },
+            false => Fate::Retried { code, delay: failed.retry.delay() },
+        };
+        moves::note_fate(parts, key, fate);
         if gives_up {
             parts.source.lacks_dead_letter_queue(now);
-        } else if protects_followers && parts.can_hold() {
+        } else if stays {
             let bytes = bytes_with_followers(parts, key);
             return parts.hold.keep_until_retry(failed, bytes);
         }
@@ -129,12 +145,19 @@ impl Router {
     pub fn settle_dead_letters(&mut self, parts: &mut Parts, letters: Vec<(DeadLetter, bool)>, now: Instant) {
         for (DeadLetter { key, failure, otherwise }, has_arrived) in letters {
             if !has_arrived {
+                moves::note_fate(parts, key, Fate::Retried { code: failure.code, delay: otherwise.delay() });
                 moves::give_back(parts, key, otherwise, now);
                 continue;
             }
             if self.log_limiter.allows(now) {
-                info!(message_id = failure.message_id, code = failure.code, "dead-lettered");
+                info!(
+                    message_id = failure.message_id,
+                    request_id = failure.request_id,
+                    code = failure.code,
+                    "dead-lettered"
+                );
             }
+            parts.fates.push((failure.message_id.into(), Fate::DeadLettered { code: failure.code }));
             moves::delete(parts, key, DeleteReason::DeadLettered, now);
             moves::reopen(parts, parts.table[key].group.clone().as_ref(), now);
         }
@@ -162,6 +185,7 @@ fn dead_letter(parts: &mut Parts, failed: &Failed, now: Instant) {
 
 /// Sends a failed message again with no new receive.
 fn repost(parts: &mut Parts, key: Key, count: fn(Tries) -> Tries, must_go_alone: bool, now: Instant) {
+    moves::note_fate(parts, key, Fate::Resent);
     let entry = &parts.table[key];
     let (tries, group) = (count(entry.tries), entry.group.clone());
     let record = Record::new(entry.record.message.clone().with_receive_count(tries.shown), &parts.origin());

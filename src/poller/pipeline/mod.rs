@@ -21,6 +21,7 @@ use self::report::Reporter;
 use self::route::Router;
 use super::dispatcher::{CallResult, Ceilings, Dispatcher, Supply};
 use super::failure::{FailurePolicy, Tries};
+use super::fate::{Fate, Fates};
 use super::hold::Hold;
 use super::in_flight::{InFlight, State};
 use super::memory::Usage;
@@ -51,6 +52,8 @@ struct Parts {
     hold: Hold,
     settings: Arc<Settings>,
     drain: Option<Drain>,
+    /// Those that the driver has yet to take.
+    fates: Fates,
 }
 
 impl Parts {
@@ -124,6 +127,7 @@ impl Pipeline {
             hold: Hold::default(),
             settings: settings.clone(),
             drain: None,
+            fates: Fates::new(),
         };
         let router = Router::new(settings.clone(), metrics.clone(), rng, now);
         let (handover, suspended_from) = (Handover::default(), settings.suspend.then_some(now));
@@ -263,7 +267,10 @@ impl Pipeline {
             Completion::Called(id, outcome) => {
                 match parts.dispatcher.call_ended(id, outcome, &mut parts.table, started, now) {
                     CallResult::Ended(ended, outcome) => self.router.settle(parts, &ended, outcome, now),
-                    CallResult::Refused(keys) => moves::drop_lapsed(parts, &keys, now),
+                    CallResult::Refused(keys) => {
+                        keys.iter().for_each(|key| moves::note_fate(parts, *key, Fate::Refused));
+                        moves::drop_lapsed(parts, &keys, now);
+                    }
                 }
             }
             Completion::Sqs(completion) => match parts.source.complete(completion, &mut parts.table, started, now) {
@@ -273,6 +280,11 @@ impl Pipeline {
                 None => {}
             },
         }
+    }
+
+    /// What has become of messages since this was last called.
+    pub fn take_fates(&mut self) -> Fates {
+        std::mem::take(&mut self.parts.fates)
     }
 
     /// The next moment at which time alone could bring an action.

@@ -6,6 +6,7 @@ use tokio::time::Instant;
 use tracing::debug;
 
 use super::Parts;
+use crate::poller::fate::Fate;
 use crate::poller::in_flight::{GroupId, Key, State};
 use crate::poller::source::{Findings, Lapse, Return};
 use crate::queue::QueueInfo;
@@ -15,6 +16,12 @@ const AT_ONCE: Return = Return::Within(Duration::ZERO);
 
 pub fn queue(parts: &Parts) -> &QueueInfo {
     parts.source.queue().expect("the queue is described before anything is received")
+}
+
+pub fn note_fate(parts: &mut Parts, key: Key, fate: Fate) {
+    let message_id = &parts.table[key].record.message.message_id;
+    debug!(message_id = &**message_id, code = fate.code(), delay_seconds = fate.delay_seconds(), "{}", fate.name());
+    parts.fates.push((message_id.clone(), fate));
 }
 
 pub fn delete(parts: &mut Parts, key: Key, reason: DeleteReason, now: Instant) {

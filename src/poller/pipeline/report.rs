@@ -107,7 +107,7 @@ impl Reporter {
             demand: self.autoscaler.demand(),
             limited_by: self.limited_by(parts, is_short_of_memory, now),
             backlog: source.backlog(),
-            events_per_second: dispatcher.events_per_second(now),
+            events_per_second: dispatcher.successes_per_second(now),
             open_calls: dispatcher.open_calls(),
             open_receives: source.open_receives(),
             held_messages: table.len(),

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use tokio::time::Instant;
+use tracing::debug;
 
 use super::{Parts, moves};
 use crate::poller::dispatcher::{Ended, Placement};
 use crate::poller::failure::{Cause, Tries};
+use crate::poller::fate::Fate;
 use crate::poller::hold::DOUBT_TIME;
 use crate::poller::in_flight::{Entry, GroupId, Key, State};
 use crate::poller::source::Delivery;
@@ -41,6 +43,7 @@ impl Router {
         let origin = parts.origin();
         let (received, ready_before, mut is_paused) = (messages.len(), parts.dispatcher.ready(), false);
         for message in messages {
+            debug!(message_id = &*message.message_id, receives = message.receive_count(), "received");
             if let Some(key) = parts.table.receive_again(&message) {
                 if parts.source.keep_hidden(key, &parts.table, terms, now) {
                     parts.dispatcher.resume(key, &parts.table);
@@ -54,8 +57,7 @@ impl Router {
             if passes {
                 parts.dispatcher.push(key, Placement { alone, is_paused }, &parts.table, now);
             } else {
-                self.metrics.filtered_out.inc();
-                moves::delete(parts, key, DeleteReason::Filtered, now);
+                self.filter_out(parts, key, now);
             }
         }
         if !is_paused {
@@ -88,6 +90,12 @@ impl Router {
         self.settings.filters.pass(|| record.message.body.text(), || record.metadata())
     }
 
+    fn filter_out(&self, parts: &mut Parts, key: Key, now: Instant) {
+        debug!(message_id = parts.table[key].message_id(), "filtered out");
+        self.metrics.filtered_out.inc();
+        moves::delete(parts, key, DeleteReason::Filtered, now);
+    }
+
     /// Treats the messages that wait as if they had been received under the new settings.
     pub fn reconfigure(&mut self, parts: &mut Parts, share: Share, now: Instant) {
         self.settings = parts.settings.clone();
@@ -102,8 +110,7 @@ impl Router {
         for key in waiting {
             if !self.passes_filters(&parts.table[key].record) {
                 parts.dispatcher.withdraw_alone(key, &parts.table);
-                self.metrics.filtered_out.inc();
-                moves::delete(parts, key, DeleteReason::Filtered, now);
+                self.filter_out(parts, key, now);
             }
         }
     }
@@ -114,7 +121,7 @@ impl Router {
         let (is_answer, is_poison) =
             (matches!(outcome, Outcome::Answered { .. }), matches!(outcome, Outcome::Refused(_)));
         let (mut causes, problem) = self.causes(keys, outcome);
-        let has_success = causes.len() < keys.len();
+        let (has_success, has_failure) = (causes.len() < keys.len(), !causes.is_empty());
         let is_permanent = causes.values().all(|cause| cause.is_permanent);
         if has_success {
             parts.dispatcher.note_success(ended.call, now);
@@ -132,6 +139,7 @@ impl Router {
             let group = parts.table[key].group.clone();
             // Whatever the reply said of a message behind a failed one, it goes again after that one.
             if must_split || group.as_ref().is_some_and(|group| parts.dispatcher.is_blocked(group)) {
+                moves::note_fate(parts, key, Fate::Resent);
                 parts.table.transition_leaving_alone(key, State::Waiting, left_alone_until);
                 parts.dispatcher.push(key, Placement { alone, is_paused: true }, &parts.table, now);
             } else if let Some(cause) = causes.remove(&key) {
@@ -139,6 +147,11 @@ impl Router {
                 group.inspect(|group| parts.dispatcher.set_blocked(group, true));
                 failed.push((key, cause));
             } else {
+                if has_failure {
+                    moves::note_fate(parts, key, Fate::Done);
+                } else {
+                    debug!(message_id = parts.table[key].message_id(), "done");
+                }
                 moves::delete(parts, key, DeleteReason::Processed, now);
             }
         }

@@ -296,6 +296,7 @@ impl Source {
 
     /// Leaves the message to SQS, to be delivered again.
     pub fn give_back(&mut self, key: Key, when: Return, table: &mut InFlight, now: Instant) {
+        debug!(message_id = table[key].message_id(), "given back to the queue");
         self.unhide(key, table.release(key).sent, when, now);
     }
 

@@ -1,6 +1,6 @@
 //! Decides what a function's reply means. When in doubt, the messages are kept.
 //!
-//! Problems end up in logs and status, so they never quote the reply.
+//! Problems end up in logs and status, so they quote nothing of the reply but the name of an error's type.
 
 mod hints;
 mod json;
@@ -68,7 +68,11 @@ pub fn judge_unsuccessful(head: &Parts, body: &[u8], now: SystemTime) -> Outcome
         ));
     }
     if let Some(marker) = error_header(head).filter(|_| status.is_success()) {
-        return failing(&format!("reported an error in the {marker} header; see its logs"));
+        let raised = error_type(body).map(|kind| format!("raised {kind}"));
+        return failing(&format!(
+            "{}; see its logs",
+            raised.unwrap_or(format!("reported an error in the {marker} header"))
+        ));
     }
     let remedy = match status {
         StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED => "check the path in spec.target",
@@ -77,7 +81,8 @@ pub fn judge_unsuccessful(head: &Parts, body: &[u8], now: SystemTime) -> Outcome
         }
         _ => "see its logs",
     };
-    let problem = Problem::new(Reason::TargetFailing, format!("the function answered {status}; {remedy}"));
+    let kind = error_type(body).map(|kind| format!(" with {kind}")).unwrap_or_default();
+    let problem = Problem::new(Reason::TargetFailing, format!("the function answered {status}{kind}; {remedy}"));
     Outcome::Failed { problem, status: Some(status.as_u16()), error_text: String::new() }
 }
 
@@ -111,7 +116,8 @@ pub fn judge_body<'a>(
         return fields.list.map_or_else(Outcome::done, |list| list::judge(list, ids));
     }
     if fields.has_error {
-        return failing("replied with errorType or errorMessage; see its logs");
+        let kind = error_type(body).unwrap_or("errorType or errorMessage".into());
+        return failing(&format!("replied with {kind}; see its logs"));
     }
     if fields.has_misspelt_list {
         return bad_reply("misspells batchItemFailures; write the key in exactly that case");
@@ -167,6 +173,19 @@ impl<'a> Fields<'a> {
     }
 }
 
+/// The reply's `errorType`, if that is the name of a type and so cannot be carrying data.
+fn error_type(reply: &[u8]) -> Option<String> {
+    const LONGEST_NAME: usize = 100;
+    // The reply may have been cut off in a long stack trace, so it is not parsed as a whole.
+    let key = br#""errorType""#;
+    let after_key = &reply[memchr::memmem::find(reply, key)? + key.len()..];
+    let value = after_key.trim_ascii_start().strip_prefix(b":")?.trim_ascii_start().strip_prefix(b"\"")?;
+    let name = str::from_utf8(&value[..memchr::memchr(b'"', value)?]).ok()?;
+    let is_name = name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._:$".contains(c));
+    (is_name && name.len() <= LONGEST_NAME).then(|| name.into())
+}
+
 /// The `errorMessage` of a failed call's reply, or else its start.
 pub fn error_text(reply: &[u8]) -> String {
     let fields = serde_json::from_slice(reply).and_then(Fields::of).unwrap_or_default();
@@ -216,6 +235,20 @@ pub fn bad_reply(what: &str) -> Outcome {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_name_of_a_type_is_quoted_from_an_error() {
+        for (reply, expected) in [
+            (r#"{"errorMessage": "card 4111", "errorType": "KeyError", "stackTrace": ["cut o"#, Some("KeyError")),
+            (r#"{"errorType":"Runtime.ImportModuleError"}"#, Some("Runtime.ImportModuleError")),
+            (r#"{"errorType": "no card 4111"}"#, None),
+            (r#"{"errorType": "4111"}"#, None),
+            (r#"{"errorType": {"a": "b"}}"#, None),
+            (r#"{"errorMessage": "\"errorType\": \"Secret\""}"#, None),
+        ] {
+            assert_eq!(error_type(reply.as_bytes()).as_deref(), expected, "{reply}");
+        }
+    }
 
     #[test]
     fn retry_after_is_read_as_seconds_or_a_date() {

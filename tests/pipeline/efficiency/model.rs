@@ -130,7 +130,12 @@ impl Target for Model {
         Ok(())
     }
 
-    async fn call(&self, _: uuid::Uuid, records: &[Arc<Record>]) -> Outcome {
+    async fn call(
+        &self,
+        _: uuid::Uuid,
+        records: &[Arc<Record>],
+        _: Option<&opentelemetry::trace::SpanContext>,
+    ) -> Outcome {
         let (reply_at, outcome) = self.0.lock().call(records.len(), Instant::now());
         sleep_until(reply_at).await;
         outcome
