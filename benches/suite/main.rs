@@ -12,6 +12,7 @@ mod rig;
 mod scaling;
 mod throughput;
 mod tls;
+mod traces;
 
 use clap::{Parser, Subcommand};
 
@@ -31,6 +32,8 @@ enum Benchmark {
     Grid(throughput::Args),
     /// What filters, FIFO, SNS, HTTPS and other paths cost, with the bridge alone
     Paths(throughput::Args),
+    /// What tracing costs, with a collector that works and one that hangs
+    Traces,
     /// How soon a lone message reaches the function
     Latency,
     /// `import` and `check` of 200 and 2,000 mappings
@@ -54,11 +57,13 @@ async fn main() -> anyhow::Result<()> {
         return host::handle(&role).await;
     }
     use Benchmark::*;
-    let all = || vec![Grid(Default::default()), Paths(Default::default()), Latency, Import, Scaling, Redrive, Host];
+    let all =
+        || vec![Grid(Default::default()), Paths(Default::default()), Traces, Latency, Import, Scaling, Redrive, Host];
     for benchmark in Args::parse().benchmark.map_or_else(all, |one| vec![one]) {
         match benchmark {
             Grid(args) => grid::run(&args).await?,
             Paths(args) => throughput::other_paths(&args).await?,
+            Traces => traces::run().await?,
             Latency => throughput::lone_message().await?,
             Import => import::run()?,
             Scaling => scaling::run().await?,

@@ -77,22 +77,28 @@ impl Consumer {
         Self::bridge_within(rig, spec, "512Mi").await
     }
 
-    pub async fn bridge_within(rig: &Rig, mut spec: Value, memory_limit: &str) -> anyhow::Result<Self> {
+    pub async fn bridge_within(rig: &Rig, spec: Value, memory_limit: &str) -> anyhow::Result<Self> {
+        Self::bridge_with(rig, spec, &["--admin-addr", "127.0.0.1:0", "--memory-limit", memory_limit], &[]).await
+    }
+
+    pub async fn bridge_with(
+        rig: &Rig,
+        mut spec: Value,
+        options: &[&str],
+        variables: &[(&str, &str)],
+    ) -> anyhow::Result<Self> {
         spec["queue"] = json!({"url": rig.queue_url()});
         spec["target"]["url"] = json!(rig.function_url());
         let manifest = json!({"apiVersion": "sqsbridge.io/v1alpha1", "kind": "QueueBinding", "metadata": {"name": "bench"}, "spec": spec});
-        let Self(mut child) = Self::command(
-            rig,
-            &["run", "-f", "-", "--admin-addr", "127.0.0.1:0", "--log-level", "error", "--memory-limit", memory_limit],
-        )?;
+        let mut command = bridge_command(rig);
+        command.args(["run", "-f", "-", "--log-level", "error"]).args(options).envs(variables.iter().copied());
+        let mut child = on_its_own_core(&mut command)?;
         child.stdin.take().context("no stdin")?.write_all(manifest.to_string().as_bytes()).await?;
         Ok(Self(child))
     }
 
     pub fn command(rig: &Rig, arguments: &[&str]) -> anyhow::Result<Self> {
-        let mut command = command(BINARY.as_ref());
-        command.envs(rig.tls.as_ref().map(|tls| ("SSL_CERT_FILE", tls.certificate.path())));
-        on_its_own_core(command.env("AWS_ENDPOINT_URL", rig.endpoint()).args(arguments).stdout(Stdio::null())).map(Self)
+        on_its_own_core(bridge_command(rig).args(arguments)).map(Self)
     }
 
     pub fn controller(arguments: &str) -> anyhow::Result<Self> {
@@ -149,6 +155,13 @@ fn on_its_own_core(command: &mut Command) -> anyhow::Result<Child> {
         .spawn()
         .with_context(|| format!("cannot start {:?}; run scripts/bench", command.as_std().get_program()));
     pin(0).and(child)
+}
+
+fn bridge_command(rig: &Rig) -> Command {
+    let mut command = command(BINARY.as_ref());
+    command.envs(rig.tls.as_ref().map(|tls| ("SSL_CERT_FILE", tls.certificate.path())));
+    command.env("AWS_ENDPOINT_URL", rig.endpoint()).stdout(Stdio::null());
+    command
 }
 
 fn command(program: &Path) -> Command {

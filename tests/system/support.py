@@ -125,12 +125,13 @@ def binding(name, spec, **metadata):
 
 
 @contextmanager
-def bridge(spec):
+def bridge(spec, variables=None):
     """Runs one binding with `sqs-bridge run`."""
-    with process(BINARY, "run", "-f", "-", "--admin-addr", "127.0.0.1:0", stdin=subprocess.PIPE) as child:
+    command = [BINARY, "run", "-f", "-", "--admin-addr", "127.0.0.1:0"]
+    with process(*command, stdin=subprocess.PIPE, env=os.environ | (variables or {})) as child:
         json.dump(binding("test", spec), child.stdin)
         child.stdin.close()
-        yield
+        yield child
 
 
 def arn_of(sqs, url):

@@ -1,5 +1,6 @@
 """A Powertools handler that does what each message's body says, as examples/rust/handler.rs does."""
 
+import json
 import os
 import subprocess
 import tempfile
@@ -76,3 +77,10 @@ def journal(event, _):
             f"{time.time()} {queue} {' '.join(record['body'].strip() for record in event['Records'])}\n".encode()
         )
     time.sleep(0.01)
+
+
+def ships(event, _):
+    """A deploy that sets FIELD to another name breaks it for every order."""
+    for record in event["Records"]:
+        order = json.loads(record["body"])
+        print("shipping", order[os.environ.get("FIELD", "sku")])
