@@ -3,6 +3,7 @@
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
 from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, table, timeseries
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
@@ -16,6 +17,7 @@ SOURCE = kinds.DataSourceRef(type_val="prometheus", uid="${datasource}")
 REFUSED = 'reason=~"TargetRefusing|TargetUnreachable"'
 FAILED = REFUSED.replace("=~", "!~")
 EACH = "by (namespace, binding)"
+ROLLOUTS = 'kube_replicaset_created{namespace=~"$namespace", replicaset!~".*-sqs-(poller|pool)-.*"}'
 NAME = "{{namespace}}/{{binding}}"
 
 
@@ -34,6 +36,17 @@ def total(name: str, by: str = "") -> str:
 def most(name: str, by: str = "") -> str:
     """For what every pod reports of the same queue, which must not be summed."""
     return f"max {by} ({metric(name)})"
+
+
+def failure_share(by: str = "") -> str:
+    failed = rate("failed_invoke_events_total", by, FAILED)
+    processed = rate("number_of_messages_deleted_total", by, 'reason="processed"')
+    return f"{failed} / ({failed} + {processed})"
+
+
+def of_pollers(expression: str) -> str:
+    """A process's own metrics name no binding, so they are picked by the pod that they come from."""
+    return f"{expression} and on (instance) {metric('provisioned_pollers')}"
 
 
 def quantiles(name: str) -> dict[str, str]:
@@ -62,6 +75,17 @@ def figure(title: str, unit: str, expression: str, is_bad_from: float | None = N
     return panel.reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"])).span(4).height(4)
 
 
+class PrometheusAnnotation(dashboard.AnnotationQuery):
+    """The SDK's builder lacks the fields in which Grafana keeps an annotation's PromQL."""
+
+    def __init__(self, milliseconds: str, title: str) -> None:
+        super().__init__()
+        self.fields = {"expr": milliseconds, "titleFormat": title, "useValueForTime": True}
+
+    def build(self) -> Any:
+        return super().build().to_json() | self.fields
+
+
 def board(name: str, panels: Panels, has_many: bool) -> dashboard.Dashboard:
     board = dashboard.Dashboard(f"sqs-bridge / {name.title()}").uid(f"sqs-bridge-{name}").tags(["sqs-bridge"])
     board.refresh("30s").time("now-1h", "now").tooltip(parts.DashboardCursorSync.CROSSHAIR)
@@ -74,6 +98,13 @@ def board(name: str, panels: Panels, has_many: bool) -> dashboard.Dashboard:
         variable.query(f"label_values({{{series}{matcher}}}, {label})").sort(parts.VariableSort.ALPHABETICAL_ASC)
         variable.refresh(parts.VariableRefresh.ON_TIME_RANGE_CHANGED).multi(has_many).include_all(has_many)
         board.with_variable(variable.all_value(".+"))
+    # A poller's start shows with no other exporter. A function's rollout needs kube-state-metrics.
+    for title, color, seconds, text in [
+        ("Poller rollouts", "blue", of_pollers("process_start_time_seconds"), "{{pod}} started"),
+        ("Function rollouts", "orange", ROLLOUTS, "{{replicaset}} was created"),
+    ]:
+        annotation = PrometheusAnnotation(f"1000 * ({seconds})", text)
+        board.annotation(annotation.name(title).datasource(SOURCE).enable(True).icon_color(color))
     for number, panel in enumerate(panels, 1):
         board.with_panel(panel.id(number))
     return board
@@ -86,6 +117,7 @@ def bindings_table() -> table.Panel:
         "Oldest": most("approximate_age_of_oldest_message_seconds", EACH),
         "Processed/s": rate("number_of_messages_deleted_total", EACH, 'reason="processed"'),
         "Failed/s": rate("failed_invoke_events_total", EACH, FAILED),
+        "Refused/s": rate("failed_invoke_events_total", EACH, REFUSED),
         "Pollers": total("provisioned_pollers", EACH),
         "Dead letters": most("dead_letters_waiting", EACH),
     }
@@ -100,6 +132,31 @@ def bindings_table() -> table.Panel:
     link = {"title": "Open the binding", "url": url + "&${datasource:queryparam}"}
     panel.override_by_name("binding", [parts.DynamicConfigValue("links", [link])])
     return panel.override_by_name("Oldest", [parts.DynamicConfigValue("unit", "s")])
+
+
+def host_panels() -> Panels:
+    """A host knows its function and not its bindings, so these go by the namespace alone."""
+
+    def top(title: str, unit: str, expression: str, legend: str = "") -> timeseries.Panel:
+        description = "The ten highest, among the functions that run under sqs-bridge host."
+        return graph(title, unit, description, {"{{namespace}}/{{function}}" + legend: f"topk(10, {expression})"})
+
+    def now(name: str) -> str:
+        return f'sum by (namespace, function) (sqs_bridge_host_{name}{{namespace=~"$namespace"}})'
+
+    def rate_by(name: str, label: str) -> str:
+        series = f'sqs_bridge_host_{name}{{namespace=~"$namespace"}}'
+        return f"sum by (namespace, function, {label}) (rate({series}[$__rate_interval]))"
+
+    duration = f"histogram_quantile(0.99, {rate_by('invocation_duration_seconds_bucket', 'le')})"
+    return [
+        top("Host calls", "reqps", rate_by("calls_total", "result"), ": {{result}}"),
+        top("Handler duration, p99", "s", duration),
+        top("Busy workers", "percentunit", f"{now('busy_workers')} / {now('workers')}"),
+        top("Worker restarts", "ops", rate_by("worker_restarts_total", "cause"), ": {{cause}}"),
+        top("Open executions", "short", now("open_executions")),
+        top("Ended executions", "ops", rate_by("executions_total", "result"), ": {{result}}"),
+    ]
 
 
 def fleet() -> dashboard.Dashboard:
@@ -118,12 +175,15 @@ def fleet() -> dashboard.Dashboard:
         bindings_table(),
         top("Processed", "mps", rate("number_of_messages_deleted_total", EACH, processed)),
         top("Failed", "mps", rate("failed_invoke_events_total", EACH, FAILED)),
+        top("Share of failures", "percentunit", failure_share(EACH)),
+        top("Refused", "mps", rate("failed_invoke_events_total", EACH, REFUSED)),
         top("Backlog", "short", most("approximate_number_of_messages_visible", EACH)),
         top("Oldest message", "s", most("approximate_age_of_oldest_message_seconds", EACH)),
         graph(
             "Reconciles", "ops", "The controller's passes.", {"{{result}}": controller.format("result", "reconciles")}
         ),
         graph("Controller writes", "ops", "None at rest.", {"{{kind}}": controller.format("kind", "writes")}),
+        *host_panels(),
     ]
     return board("fleet", panels, has_many=True)
 
@@ -159,6 +219,8 @@ def binding() -> dashboard.Dashboard:
         "empty receives": rate("number_of_empty_receives_total"),
     }
     errors = rate("sqs_errors_total", "by (operation, reason)")
+    cpu = of_pollers("rate(process_cpu_seconds_total[$__rate_interval])")
+    memory = of_pollers("process_resident_memory_bytes")
     panels: Panels = [
         state,
         figure("Processed", "mps", rate("number_of_messages_deleted_total", "", 'reason="processed"')),
@@ -170,6 +232,7 @@ def binding() -> dashboard.Dashboard:
         graph("Backlog", "short", "By SQS's estimate, which can lag by a minute.", backlog),
         graph("Oldest message", "s", "A lower bound.", {"age": oldest}),
         graph("Failures", "mps", "Each spends one of a message's tries.", by_reason(FAILED)),
+        graph("Share of failures", "percentunit", "Of all tries, refusals aside.", {"failed": failure_share()}),
         graph("Refusals", "mps", "They spend no tries, and are normal for a busy function.", by_reason(REFUSED)),
         graph("Call duration", "s", "Refusals aside.", quantiles("call_duration_seconds")),
         graph("End to end", "s", "From send to delete.", quantiles("end_to_end_seconds")),
@@ -182,6 +245,8 @@ def binding() -> dashboard.Dashboard:
         ),
         graph("SQS calls", "reqps", "What SQS bills.", sqs),
         graph("SQS errors", "reqps", "Empty while there are none.", {"{{operation}}: {{reason}}": errors}),
+        graph("Pollers' CPU", "percentunit", "Of one core, which is all that a pod uses.", {"{{pod}}": cpu}),
+        graph("Pollers' memory", "bytes", "A pool's pod is shared with its other members.", {"{{pod}}": memory}),
     ]
     return board("binding", panels, has_many=False)
 

@@ -52,8 +52,15 @@ pollers:
     affinity: {}
     priorityClassName: ""
 
+# OpenTelemetry traces of the pollers' calls. Other OTEL_ variables, such as the sampler's, go in pollers.env.
+tracing:
+  # An OTLP collector, such as http://collector.monitoring:4318. With none, tracing is off.
+  endpoint: ""
+  # Or grpc, whose usual port is 4317.
+  protocol: http/protobuf
+
 monitoring:
-  # A PodMonitor and a PrometheusRule. They need the Prometheus Operator's CRDs.
+  # PodMonitors and a PrometheusRule. They need the Prometheus Operator's CRDs.
   podMonitor: {enabled: false, interval: 15s}
   alerts: {enabled: false}
   # Labels on both, for your Prometheus's selectors, such as `release: kube-prometheus-stack`.

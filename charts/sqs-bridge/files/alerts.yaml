@@ -40,7 +40,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.binding }} has {{ $value }} dead letters"
-          runbook: "`sqs-bridge dlq summary BINDING` gives their reasons. Fix the cause, then run `sqs-bridge dlq redrive BINDING`."
+          runbook: "`sqs-bridge dlq summary BINDING` gives their reasons. Fix the cause, then run `sqs-bridge dlq redrive BINDING`. SQS's own redrive to source fails on letters that the bridge sent."
       - alert: SqsBridgeAtMaximumPollers
         expr: >-
           sum by (namespace, binding) (sqs_bridge_provisioned_pollers) >= max by (namespace, binding) (sqs_bridge_maximum_pollers)
@@ -57,6 +57,26 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.binding }} is not Ready"
           runbook: "`kubectl describe qb BINDING` names the cause and the remedy. It recovers by itself once that is done."
+      - alert: SqsBridgeBindingDegraded
+        expr: max by (namespace, binding) (sqs_bridge_binding_degraded) == 1
+        for: 4m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.binding }} has been Degraded for 4 minutes"
+          runbook: "`kubectl get qb -o wide` names the cause and the remedy. It recovers by itself once that is done."
+      - alert: SqsBridgeHighFailureShare
+        # Refusals are no failures. The floor keeps one bad message on a quiet queue from paging anyone.
+        expr: >-
+          sum by (namespace, binding) (increase(sqs_bridge_failed_invoke_events_total{reason!~"TargetRefusing|TargetUnreachable"}[2m]))
+          >= 10
+          > sum by (namespace, binding) (increase(sqs_bridge_number_of_messages_deleted_total{reason="processed"}[2m])) / 3
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Over a quarter of the tries of {{ $labels.namespace }}/{{ $labels.binding }} fail"
+          runbook: >-
+            `kubectl get qb -o wide` names the error. If the function has just been deployed, run `kubectl rollout undo`.
+            While every call fails, messages are held for up to an hour and spend no tries.
       - alert: SqsBridgeNoController
         expr: absent(sqs_bridge_controller_leader == 1)
         for: 5m

@@ -31,3 +31,15 @@ matchLabels:
 {{- end }}
 {{- toJson $set }}
 {{- end }}
+
+{{- /* The pollers' variables as JSON. Where a name stands twice, the later one counts. */}}
+{{- define "sqs-bridge.pollerEnv" -}}
+{{- $env := list }}
+{{- with .Values.tracing }}
+{{- if .endpoint }}
+{{- $env = append $env (dict "name" "OTEL_EXPORTER_OTLP_ENDPOINT" "value" .endpoint) }}
+{{- $env = append $env (dict "name" "OTEL_EXPORTER_OTLP_PROTOCOL" "value" (.protocol | default "http/protobuf")) }}
+{{- end }}
+{{- end }}
+{{- concat $env .Values.pollers.env | default list | toJson }}
+{{- end }}

@@ -50,7 +50,7 @@ spec:
             - {{ printf "--poller-image=%s" (include "sqs-bridge.image" .) | quote }}
             - --endpoints-role={{ include "sqs-bridge.name" . }}-endpoints
             - --poller-image-pull-policy={{ .Values.image.pullPolicy }}
-            - {{ printf "--poller-env=%s" (toJson .Values.pollers.env | replace "$" "$$") | quote }}
+            - {{ printf "--poller-env=%s" (include "sqs-bridge.pollerEnv" . | replace "$" "$$") | quote }}
             - {{ printf "--poller-defaults=%s" (include "sqs-bridge.pollerDefaults" . | replace "$" "$$") | quote }}
             - --lease={{ include "sqs-bridge.name" . }}
             {{- range .Values.watchNamespaces }}

@@ -139,10 +139,11 @@ def python_deployment(name, script, *arguments, replicas=1):
     return borrowing_deployment(name, [sys.executable, "-B", Path(__file__).with_name(script), *arguments], replicas)
 
 
-def hosted_function(folder, handler, workers):
-    """The Deployment and Service `f`: two pods that run a Python handler, with the host as their PID 1."""
+def hosted_function(folder, handler, workers, replicas=2):
+    """The Deployment and Service `f`: pods that run a Python handler, with the host as their PID 1."""
     host = [support.BINARY, "host", f"--workers={workers}", "--", *python(handler)]
-    deployment = borrowing_deployment("f", ["/usr/bin/env", "-C", folder, *host], replicas=2)
+    deployment = borrowing_deployment("f", ["/usr/bin/env", "-C", folder, *host], replicas)
+    deployment["spec"]["template"]["metadata"]["labels"]["sqsbridge.io/host"] = "true"
     [container] = deployment["spec"]["template"]["spec"]["containers"]
     container["readinessProbe"] = {"httpGet": {"path": "/readyz", "port": "http"}, "periodSeconds": 1}
     return deployment, service("f", selector={"app": "f"}, ports=[{"port": 80, "targetPort": "http"}])
