@@ -4,12 +4,10 @@
 //! execution is named for its messages, so that their redelivery resumes it.
 
 mod api;
+mod core;
 mod credentials;
 mod directory;
-mod execution;
-mod history;
-mod log;
-mod operation;
+mod runner;
 mod store;
 
 use std::collections::BTreeSet;
@@ -25,9 +23,9 @@ use tracing::{info, warn};
 
 use self::credentials::Chain;
 use self::directory::Directory;
-use self::execution::{Ending, Execution};
-use self::log::{Error, Log};
+use self::runner::{Ending, Execution};
 pub use self::store::Store;
+use self::store::log::{Error, Log};
 use super::environment::Environment;
 use super::invocation::{Answer, Invocation};
 use super::pool::{Pool, Seat};

@@ -11,9 +11,9 @@ use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
-use super::history::History;
-use super::operation::Operation;
-use super::store::Store;
+use super::Store;
+use crate::host::durable::core::execution::History;
+use crate::host::durable::core::operation::Operation;
 
 const VERSION: u32 = 1;
 const READS_AT_ONCE: usize = 16;
@@ -139,8 +139,8 @@ mod tests {
 
     use serde_json::json;
 
-    use super::super::operation::TimeUnit;
     use super::*;
+    use crate::host::durable::core::operation::TimeUnit;
 
     async fn store(folder: &tempfile::TempDir) -> Store {
         Store::open(url::Url::from_file_path(folder.path()).ok().as_ref(), Duration::MAX).await.unwrap()

@@ -12,10 +12,10 @@ use uuid::Uuid;
 
 use super::Durable;
 use super::api::{Checkpoint, Page, Rejection, Request};
+use super::core::execution::{History, MAX_PAGE};
+use super::core::operation::{Action, Operation, Status, Time, TimeUnit};
 use super::directory::Listing;
-use super::history::{History, MAX_PAGE};
-use super::log::{Error, Event, Log};
-use super::operation::{Action, Operation, Status, Time, TimeUnit};
+use super::store::log::{Error, Event, Log};
 use crate::host::invocation::{Answer, Invocation, MAX_PAYLOAD_BYTES};
 use crate::host::pool::Seat;
 

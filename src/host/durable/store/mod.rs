@@ -1,5 +1,7 @@
 //! Where checkpoints are kept: a folder or an S3 bucket, behind one interface.
 
+pub(super) mod log;
+
 use std::collections::HashMap;
 use std::future::ready;
 use std::sync::Arc;

@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::oneshot;
 
+use super::core::operation::Update;
 use super::directory::Directory;
-use super::operation::Update;
 use crate::host::front::refuse;
 use crate::host::invocation::MAX_PAYLOAD_BYTES;
 
