@@ -9,7 +9,7 @@ install_node_packages() {
     PATH=$node/bin:$PATH
     [[ -x $node/bin/node ]] ||
         micromamba create --quiet --yes --prefix "$node" --override-channels --channel conda-forge \
-            nodejs=22 cmake autoconf automake libtool || return
+            nodejs=26 cmake autoconf automake libtool || return
     mkdir -p "$to" && cp "$1"/*.mjs "$to/" || return
     cmp -s "$1/package.json" "$to/installed.json" && return
     cp "$1/package.json" "$to/" &&

@@ -1,5 +1,5 @@
 # AWS's base images bring their runtime client. Their entry point becomes the host's command.
-FROM public.ecr.aws/lambda/nodejs:22
+FROM public.ecr.aws/lambda/nodejs:26
 WORKDIR /var/task
 COPY index.mjs .
 COPY --from=sqs-bridge:0.1.0 /sqs-bridge /sqs-bridge
