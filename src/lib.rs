@@ -3,6 +3,10 @@
 //! This library exists for the `sqs-bridge` binary, its tests and its benchmarks; it is not a
 //! stable API. Imports point one way, in the order that `tests/binary/layers.rs` gives.
 
+// Only the fuzzing example uses it, and an example cannot have an optional dependency of its own.
+#[cfg(feature = "fuzz")]
+use libfuzzer_sys as _;
+
 pub mod api;
 pub mod assignment;
 mod backoff;
@@ -19,6 +23,7 @@ pub mod mounts;
 pub mod poller;
 pub mod queue;
 pub mod report;
+mod s3;
 pub mod scaling;
 pub mod settings;
 pub mod supervisor;

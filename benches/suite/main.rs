@@ -9,6 +9,7 @@ mod loops;
 mod process;
 mod redrive;
 mod rig;
+mod s3;
 mod scaling;
 mod throughput;
 mod tls;
@@ -42,7 +43,7 @@ enum Benchmark {
     Scaling,
     /// `dlq redrive` of 10,000 and 100,000 letters
     Redrive,
-    /// What `host` adds to a call, and 1,000 waiting executions
+    /// What `host` adds to a call, and what waiting executions cost
     Host,
     /// The controller with 100 and 1,000 bindings. It needs the test cluster, and runs only by name
     Controller,

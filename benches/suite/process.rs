@@ -109,13 +109,13 @@ impl Consumer {
     }
 
     /// This program as a handler: by itself, or in a host with these arguments.
-    pub fn handler(role: &str, host_arguments: Option<String>) -> anyhow::Result<Self> {
+    pub fn handler(role: &str, host_arguments: Option<String>, variables: &[(&str, &str)]) -> anyhow::Result<Self> {
         let own = std::env::current_exe()?;
         let mut command = command(if host_arguments.is_some() { BINARY.as_ref() } else { &own });
         if let Some(arguments) = host_arguments {
             command.args(["host", "--log-level=warn"]).args(arguments.split_whitespace()).arg("--").arg(own);
         }
-        on_its_own_core(command.env(crate::host::VARIABLE, role)).map(Self)
+        on_its_own_core(command.env(crate::host::VARIABLE, role).envs(variables.iter().copied())).map(Self)
     }
 
     pub async fn kill(mut self) -> std::io::Result<()> {

@@ -46,6 +46,14 @@ pub fn digest(text: &str) -> String {
     hex::encode(&Sha256::digest(text)[..5])
 }
 
+/// A Lambda function's name as that of a Service.
+pub fn service_for_function(text: &str) -> String {
+    let words: Vec<_> = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let label = words.join("-").to_ascii_lowercase();
+    // A Service's name must start with a letter.
+    if label.starts_with(|c: char| c.is_ascii_lowercase()) { label } else { format!("x{label}") }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

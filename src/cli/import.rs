@@ -64,7 +64,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         added.with_context(|| file.display().to_string())?;
     }
     let options = Options { namespace: args.namespace.as_deref(), pool: args.pool.as_deref() };
-    let given = Some(&functions).filter(|_| !args.functions.is_empty());
+    let given = (!args.functions.is_empty()).then_some(&functions);
     let verdicts = documents::read(&args.file).and_then(|documents| import::convert(&documents, given, &options));
     let mut verdicts = verdicts.with_context(|| args.file.display().to_string())?;
 

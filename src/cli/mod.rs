@@ -1,11 +1,13 @@
 //! The command line, with one file for each verb. Data goes to stdout, and progress to stderr.
 
 mod check;
+mod cluster;
 mod controller;
 mod copy_to;
 mod crd;
 mod dev;
 mod dlq;
+mod executions;
 #[cfg(unix)]
 mod host;
 mod iam_policy;
@@ -52,6 +54,9 @@ enum Command {
     /// Read dead letters, and send chosen ones back
     #[command(subcommand)]
     Dlq(dlq::Command),
+    /// See what durable executions are waiting for, and stop them
+    #[command(subcommand)]
+    Executions(executions::Command),
     /// Work out how many pollers a load needs
     Plan(plan::Args),
     /// Turn Lambda's event source mappings into QueueBindings, and its functions into Deployments
@@ -113,6 +118,7 @@ impl Cli {
             Command::Host(args) => signals::supervise(|stop| host::run(args, stop)).await,
             Command::Plan(args) => plan::run(&args),
             Command::Dlq(command) => dlq::run(command).await,
+            Command::Executions(command) => executions::run(command).await,
             Command::Import(args) => import::run(&args),
             Command::Check(args) => check::run(&args),
             Command::IamPolicy(args) => iam_policy::run(args),

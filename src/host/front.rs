@@ -1,39 +1,37 @@
 //! The outward server, which answers as Lambda's Invoke does.
 
+use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
+use axum::Router;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Json, Router};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::{FutureExt, stream};
 use http::header::{CONNECTION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use opentelemetry::trace::SpanContext;
-use serde_json::{Value, json};
-use tokio::time::{Instant, timeout};
+use tokio::sync::watch;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use uuid::Uuid;
 
-use super::LONGEST_CALL;
 use super::durable::Durable;
-use super::invocation::{Answer, Invocation, MAX_PAYLOAD_BYTES};
+use super::invocation::{Answer, EXECUTION_STATUS, MAX_PAYLOAD_BYTES, Reply, refuse};
 use super::pool::{Pool, Seat};
-use crate::target::reply::HANDLER_RETURNED;
+use super::request;
+use crate::target::host_protocol::{HANDLER_RETURNED, INVOCATION_TYPE, PROGRESS, Sign};
 use crate::telemetry::{HostMetrics, Metrics, admin};
-use crate::trace_context;
 
 const READ_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Front {
     pub pool: Arc<Pool>,
-    pub durable: Option<Arc<Durable>>,
+    pub durable: Option<Durable>,
     /// The open calls, and the executions that outlive theirs.
     pub tasks: TaskTracker,
     pub metrics: HostMetrics,
@@ -44,7 +42,7 @@ impl Front {
     pub fn router(self, registry: Metrics) -> Router {
         let readiness = async |State(front): State<Arc<Self>>| match front.why_not_ready() {
             Some(why) => (StatusCode::SERVICE_UNAVAILABLE, why),
-            None => (StatusCode::OK, "ok"),
+            None => (StatusCode::OK, "ok".into()),
         };
         Router::new()
             .route("/", post(invoke))
@@ -54,29 +52,34 @@ impl Front {
             .merge(admin::process_router(registry))
     }
 
-    fn why_not_ready(&self) -> Option<&'static str> {
-        match () {
-            () if self.stop.is_cancelled() => Some("the host is shutting down"),
-            () if self.metrics.workers.get() == 0.0 => Some("no worker has started; see the handler's log"),
-            () => None,
+    fn why_not_ready(&self) -> Option<String> {
+        if self.stop.is_cancelled() {
+            Some("the host is shutting down".into())
+        } else if self.metrics.workers.get() == 0.0 {
+            Some("no worker has started; see the handler's log".into())
+        } else {
+            self.durable.as_ref()?.problem()
         }
     }
 
-    fn admit(&self) -> Result<Seat, Answer> {
+    /// An asynchronous start needs no worker.
+    fn admit(&self, is_async: bool) -> Result<Option<Seat>, Answer> {
         match self.why_not_ready() {
             Some(why) => Err(Answer::Unavailable(why)),
-            None => self.pool.try_take().ok_or(Answer::Busy),
+            None if is_async => Ok(None),
+            None => self.pool.try_take().map(Some).ok_or(Answer::Busy),
         }
     }
 
-    async fn answer(&self, headers: &HeaderMap, body: Body) -> Result<Answer, Response> {
-        let mut body = Limited::new(body, MAX_PAYLOAD_BYTES);
-        let seat = match self.admit() {
+    async fn answer(self: &Arc<Self>, headers: &HeaderMap, body: Body) -> Result<Response, Response> {
+        let (mut body, kind) = (Limited::new(body, MAX_PAYLOAD_BYTES), headers.get(INVOCATION_TYPE));
+        let is_async = kind.is_some_and(|kind| kind == "Event");
+        let seat = match self.admit(is_async) {
             Ok(seat) => seat,
             Err(refusal) => {
                 // A caller that is cut off while it sends cannot tell a refusal from a crash.
                 drop(timeout(READ_DEADLINE, async { while let Some(Ok(_)) = body.frame().await {} }).await);
-                return Ok(refusal);
+                return Ok(self.respond(refusal.into()));
             }
         };
         let invalid = |message| refuse(StatusCode::BAD_REQUEST, "InvalidRequestContentException", message);
@@ -91,77 +94,111 @@ impl Front {
             }
             _ => return Err(invalid("the event did not arrive whole within 10 s")),
         };
-        if headers.get("x-amz-invocation-type").is_some_and(|kind| kind != "RequestResponse") {
-            return Err(invalid("only the invocation type RequestResponse is supported"));
+        if !is_async && kind.is_some_and(|kind| kind != "RequestResponse") {
+            return Err(invalid("the invocation type must be RequestResponse or Event"));
         }
-        Ok(match (invocation(headers, payload), &self.durable) {
-            (None, _) => Answer::Unavailable("the call's deadline has already passed; check the nodes' clocks"),
-            (Some(invocation), Some(durable)) => durable.execute(invocation, seat, &self.tasks).await,
-            (Some(invocation), None) => seat.invoke(invocation).await,
-        })
+        let Some(invocation) = request::invocation(headers, payload) else {
+            let late = Answer::Unavailable("the call's deadline has already passed; check the nodes' clocks".into());
+            return Ok(self.respond(late.into()));
+        };
+        let wishes = || request::wishes(headers).map_err(invalid);
+        match (&self.durable, seat) {
+            (None, Some(seat)) => Ok(self.respond(seat.invoke(invocation).await.into())),
+            (Some(durable), Some(seat)) => {
+                let (progress, mut is_waiting) = watch::channel(false);
+                let mut reply = durable.clone().call(invocation, wishes()?, seat, progress).boxed();
+                tokio::select! {
+                    biased;
+                    reply = &mut reply => return Ok(self.respond(reply)),
+                    Ok(()) = is_waiting.changed(), if headers.contains_key(PROGRESS) => {}
+                }
+                Ok(self.clone().respond_with_progress(reply, is_waiting))
+            }
+            (Some(durable), None) if durable.can_start_async() => {
+                Ok(self.respond(durable.start_async(invocation, wishes()?).await))
+            }
+            (_, None) => Err(refuse(
+                StatusCode::BAD_REQUEST,
+                "EventNeedsDurableState",
+                "an asynchronous call could be lost here; start the host with --durable and --state",
+            )),
+        }
     }
-}
 
-async fn invoke(State(front): State<Arc<Front>>, headers: HeaderMap, body: Body) -> Response {
-    let json = (CONTENT_TYPE.as_str(), "application/json");
-    let (result, mut response) = match front.tasks.track_future(front.answer(&headers, body)).await {
-        Ok(Answer::Result(body)) => ("ok", ([json, HANDLER_RETURNED], body).into_response()),
-        Ok(Answer::Error(body)) => ("failed", ([json, ("x-amz-function-error", "Unhandled")], body).into_response()),
-        Ok(Answer::Busy) => (
-            "refused",
-            refuse(
+    fn count(&self, answer: &Answer) {
+        let result = match answer {
+            Answer::Result(_) | Answer::Accepted => "ok",
+            Answer::Error(_) | Answer::NameTaken => "failed",
+            Answer::Busy | Answer::Unavailable(_) => "refused",
+        };
+        self.metrics.calls.with_label_values(&[result]).inc();
+    }
+
+    fn respond(&self, Reply { answer, execution_arn, execution_status }: Reply) -> Response {
+        self.count(&answer);
+        let json = (CONTENT_TYPE.as_str(), "application/json");
+        let mut response = match answer {
+            Answer::Result(body) => ([json, HANDLER_RETURNED], body).into_response(),
+            Answer::Error(body) => ([json, ("x-amz-function-error", "Unhandled")], body).into_response(),
+            Answer::Accepted => StatusCode::ACCEPTED.into_response(),
+            Answer::NameTaken => refuse(
+                StatusCode::CONFLICT,
+                "DurableExecutionAlreadyStartedException",
+                "an execution of this name has another input; choose a new name",
+            ),
+            Answer::Busy => refuse(
                 StatusCode::TOO_MANY_REQUESTS,
                 "TooManyRequestsException",
                 "all workers are busy, or there is no room for the execution",
             ),
-        ),
-        Ok(Answer::Unavailable(why)) => ("refused", refuse(StatusCode::SERVICE_UNAVAILABLE, "ServiceException", why)),
-        Err(response) => ("failed", response),
-    };
-    front.metrics.calls.with_label_values(&[result]).inc();
+            Answer::Unavailable(why) => refuse(StatusCode::SERVICE_UNAVAILABLE, "ServiceException", &why),
+        };
+        for (name, text) in
+            [("x-amz-durable-execution-arn", execution_arn.as_deref()), (EXECUTION_STATUS, execution_status)]
+        {
+            text.and_then(|text| text.parse().ok()).map(|value| response.headers_mut().insert(name, value));
+        }
+        response
+    }
+
+    /// Begins the response at once, so that the poller can be told whenever the execution is only waiting.
+    fn respond_with_progress(
+        self: Arc<Self>,
+        reply: BoxFuture<'static, Reply>,
+        mut is_waiting: watch::Receiver<bool>,
+    ) -> Response {
+        let waiting =
+            if self.durable.as_ref().is_some_and(Durable::is_shared) { Sign::Waiting } else { Sign::WaitingHere };
+        is_waiting.mark_changed();
+        let frames = stream::unfold(Some((self, reply, is_waiting)), move |open| async move {
+            let (front, mut reply, mut is_waiting) = open?;
+            let answer = tokio::select! {
+                biased;
+                reply = &mut reply => reply.answer,
+                Ok(()) = is_waiting.changed() => {
+                    let sign = if *is_waiting.borrow_and_update() { waiting } else { Sign::Running };
+                    return Some((Ok::<_, Infallible>(Bytes::from(vec![sign as u8])), Some((front, reply, is_waiting))));
+                }
+            };
+            front.count(&answer);
+            let (sign, body) = match answer {
+                Answer::Result(body) => (Sign::Returned, body),
+                Answer::Error(body) => (Sign::Raised, body),
+                _ => (Sign::Refused, Bytes::new()),
+            };
+            Some((Ok([&[sign as u8], &*body].concat().into()), None))
+        });
+        ([(PROGRESS, "1")], Body::from_stream(frames)).into_response()
+    }
+}
+
+async fn invoke(State(front): State<Arc<Front>>, headers: HeaderMap, body: Body) -> Response {
+    let mut response = front.tasks.track_future(front.answer(&headers, body)).await.unwrap_or_else(|refusal| {
+        front.metrics.calls.with_label_values(&["failed"]).inc();
+        refusal
+    });
     if front.stop.is_cancelled() {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
     response
-}
-
-/// An error in the form that AWS's SDKs read.
-pub fn refuse(status: StatusCode, kind: &'static str, message: &str) -> Response {
-    (status, [("x-amzn-errortype", kind)], Json(json!({"message": message}))).into_response()
-}
-
-/// Absent if its deadline has passed.
-fn invocation(headers: &HeaderMap, payload: Bytes) -> Option<Invocation> {
-    let text = |name| headers.get(name)?.to_str().ok();
-    let time_left = match text("x-sqs-bridge-deadline-ms").and_then(|text| text.parse().ok()) {
-        Some(deadline) => Duration::from_millis(deadline).checked_sub(UNIX_EPOCH.elapsed().unwrap_or_default())?,
-        None => LONGEST_CALL,
-    };
-    let parent = text("traceparent").and_then(|parent| trace_context::from_w3c(parent, text("tracestate")));
-    let converted = || trace_context::to_xray(parent.as_ref()?).try_into().ok();
-    Some(Invocation {
-        request_id: text("x-request-id").and_then(|id| id.parse().ok()).unwrap_or_else(Uuid::new_v4),
-        payload: if payload.is_empty() { "{}".into() } else { payload },
-        deadline: Instant::now() + time_left.min(LONGEST_CALL),
-        trace: headers.get("x-amzn-trace-id").cloned().or_else(converted),
-        client_context: client_context(text("x-amz-client-context"), parent.as_ref()),
-    })
-}
-
-/// The Runtime API has no header for W3C's trace context. OpenTelemetry passes that in the client context's `custom`.
-fn client_context(header: Option<&str>, parent: Option<&SpanContext>) -> Option<HeaderValue> {
-    let decode = |text| serde_json::from_slice::<Value>(&BASE64_STANDARD.decode(text).ok()?).ok();
-    let mut context = header.and_then(decode).filter(Value::is_object);
-    if let Some(parent) = parent {
-        let custom = &mut context.get_or_insert(json!({}))["custom"];
-        if !custom.is_object() {
-            *custom = json!({});
-        }
-        custom["traceparent"] = trace_context::to_w3c(parent).into();
-        let state = parent.trace_state().header();
-        if !state.is_empty() {
-            custom["tracestate"] = state.into();
-        }
-    }
-    context?.to_string().try_into().ok()
 }

@@ -13,14 +13,17 @@ pub mod keeper;
 mod memory_limit;
 mod pool;
 mod processes;
+mod request;
 mod runtime_api;
 mod worker;
 
 use std::ffi::OsString;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
+use axum::Router;
 use axum::serve::Listener;
 use futures::future::try_join_all;
 use tokio::time::{sleep, timeout};
@@ -28,13 +31,15 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::info;
 
-use self::durable::Durable;
-pub use self::durable::Store;
+pub use self::durable::{Options as DurableOptions, Store};
+use self::durable::{Running, Surroundings};
 use self::environment::Environment;
 use self::front::Front;
 use self::pool::Pool;
 use self::processes::Processes;
 use self::worker::Worker;
+use crate::report::execution::ADMIN_PORT;
+use crate::telemetry::admin::Server;
 use crate::telemetry::{HostMetrics, Metrics};
 
 /// For a caller that names no deadline. SQS hides no message for longer.
@@ -55,7 +60,17 @@ pub struct Options {
     pub timeout: Duration,
     pub command: Vec<OsString>,
     /// Present for a durable function.
-    pub store: Option<Store>,
+    pub durable: Option<DurableOptions>,
+    /// Where to serve also the calls that read and stop executions.
+    pub admin_address: Option<SocketAddr>,
+}
+
+/// Several hosts may run on one machine, so all but the first get a free port, which their log names.
+async fn start_usual_admin(routes: Router) -> anyhow::Result<Server> {
+    match Server::start((Ipv4Addr::LOCALHOST, ADMIN_PORT).into(), routes.clone()).await {
+        Ok(server) => Ok(server),
+        Err(_) => Server::start((Ipv4Addr::LOCALHOST, 0).into(), routes).await,
+    }
 }
 
 /// Runs until `stop` is cancelled and the open calls have ended.
@@ -69,20 +84,37 @@ pub async fn run(
     let (pool, processes) = (Arc::new(Pool::default()), Processes::adopt()?);
     let mut environment = Environment::of_this_process(options.workers)?;
     let metrics = HostMetrics::new(&registry, &environment.function_name)?;
-    let has_own_folder = options.workers > 1 || options.store.is_some();
-    let durable = match options.store {
-        Some(store) => {
-            Some(Durable::start(store, &mut environment, pool.clone(), metrics.clone(), stop.clone()).await?.into())
-        }
+    let has_own_folder = options.workers > 1 || options.durable.is_some();
+    let (drained, tasks) = (CancellationToken::new(), TaskTracker::new());
+    let surroundings = Surroundings {
+        pool: pool.clone(),
+        workers: options.workers,
+        metrics: metrics.clone(),
+        tasks: tasks.clone(),
+        stop: stop.clone(),
+    };
+    let durable = match options.durable {
+        Some(options) => Some(Running::start(options, surroundings, &mut environment).await?),
         None => None,
     };
+    let front = Front {
+        pool: pool.clone(),
+        durable: durable.as_ref().map(|running| running.durable.clone()),
+        tasks: tasks.clone(),
+        metrics: metrics.clone(),
+        stop: stop.clone(),
+    };
+    let routes = front.router(registry).merge(durable.as_ref().map(Running::public_routes).unwrap_or_default());
+    let admin_routes = routes.clone().merge(durable.as_ref().map(Running::admin_routes).unwrap_or_default());
+    let admin = match options.admin_address {
+        Some(address) => Some(Server::start(address, admin_routes).await.context("--admin-listen")?),
+        None if durable.is_some() => Some(start_usual_admin(admin_routes).await?),
+        None => None,
+    };
+    admin.as_ref().inspect(|admin| info!("serving Lambda's API at http://{}/", admin.address));
     info!("taking calls at http://{}/", listener.local_addr()?);
 
-    let (drained, tasks) = (CancellationToken::new(), TaskTracker::new());
-    let front =
-        Front { pool: pool.clone(), durable, tasks: tasks.clone(), metrics: metrics.clone(), stop: stop.clone() };
-    let server =
-        axum::serve(listener, front.router(registry)).with_graceful_shutdown(drained.clone().cancelled_owned());
+    let server = axum::serve(listener, routes).with_graceful_shutdown(drained.clone().cancelled_owned());
     let server = AbortOnDropHandle::new(tokio::spawn(server.into_future()));
     let serving = async {
         stop.cancelled().await;
@@ -90,6 +122,9 @@ pub async fn run(
         sleep(LAME_DUCK).await;
         tasks.close();
         tasks.wait().await;
+        if let Some(durable) = &durable {
+            durable.end().await;
+        }
         drained.cancel();
         drop(timeout(LAST_REPLIES, server).await);
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::api::names::{LONGEST_WHOLE_BINDING, MAX_LABEL_VALUE, digest};
+use crate::api::names::{LONGEST_WHOLE_BINDING, MAX_LABEL_VALUE, digest, service_for_function};
 
 /// By ARN; for a binding, by those of its queue and function.
 pub struct Names {
@@ -13,10 +13,12 @@ pub struct Names {
 impl Names {
     pub fn of<'a>(mappings: impl Iterator<Item = &'a (String, String)> + Clone) -> Self {
         let binding = |(queue, function): &(String, String)| {
-            let [from, to] = [queue.rsplit(':').next().unwrap_or_default(), self::function(function)].map(label);
+            let [from, to] =
+                [queue.rsplit(':').next().unwrap_or_default(), self::function(function)].map(service_for_function);
             (format!("{queue} {function}"), if from == to { from } else { format!("{from}-{to}") })
         };
-        let service = |(_, function): &(String, String)| (function.clone(), label(self::function(function)));
+        let service =
+            |(_, function): &(String, String)| (function.clone(), service_for_function(self::function(function)));
         Self {
             bindings: distinct(mappings.clone().map(binding).collect(), LONGEST_WHOLE_BINDING),
             services: distinct(mappings.map(service).collect(), MAX_LABEL_VALUE),
@@ -35,13 +37,6 @@ impl Names {
 /// The name, with any alias or version.
 pub fn function(arn: &str) -> &str {
     arn.split_once(":function:").map_or(arn, |(_, name)| name)
-}
-
-fn label(text: &str) -> String {
-    let words: Vec<_> = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    let label = words.join("-").to_ascii_lowercase();
-    // A Service's name must start with a letter.
-    if label.starts_with(|c: char| c.is_ascii_lowercase()) { label } else { format!("x{label}") }
 }
 
 /// A name that is too long, or wanted twice, ends in a digest of its owner.

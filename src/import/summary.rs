@@ -87,7 +87,8 @@ impl Task {
             ),
             Self::LongExecution => (
                 "Check executions that may run for over 11 hours",
-                "A call ends after 11 hours, and its message is then delivered again.",
+                "A call ends after 11 hours, and its message is then delivered again. With `--state`, set `target.invocation: Event` and \
+                 `minReplicas: 1` instead, so that no call stays open.",
             ),
             Self::Throttled => (
                 "Check functions that were switched off",

@@ -215,7 +215,8 @@ impl Workload<'_> {
         command.push(format!("--timeout={}s", self.function.timeout));
         if let Some(config) = &self.function.durable_config {
             command.push("--durable".into());
-            command.extend(config.retention_period_in_days.map(|days| format!("--keep-state={days}d")));
+            command.extend(config.execution_timeout.map(|seconds| format!("--execution-timeout={seconds}s")));
+            command.extend(config.retention_period_in_days.map(|days| format!("--retention={days}d")));
         }
         command.push("--".into());
         command

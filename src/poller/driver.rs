@@ -4,7 +4,6 @@ use std::future::ready;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use opentelemetry::trace::SpanContext;
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
@@ -60,16 +59,17 @@ pub async fn run<Q: Queue, T: Target>(poller: &Poller<Q, T>, stop: CancellationT
         }
         let mut actions_left = if memory.is_shared() { ACTIONS_IN_A_TURN } else { usize::MAX };
         while actions_left > 0
-            && let Some(action) = pipeline.next_action(now)
+            && let Some(mut action) = pipeline.next_action(now)
         {
             actions_left -= 1;
             inspect(&pipeline);
-            let trace = match (&mut spans, &action) {
-                (Some(spans), Action::Call { id, request_id, records }) => Some(spans.start(*id, *request_id, records)),
-                _ => None,
-            };
+            if let Action::Call(id, call) = &mut action {
+                call.trace = spans.as_mut().map(|spans| spans.start(*id, call.request_id, &call.records));
+                call.draining = pipeline.may_let_go(call).then(|| stop.clone());
+                call.dead_letter_queue = pipeline.dead_letter_queue_for_host().cloned().map(Box::new);
+            }
             let remote = remote.clone();
-            tasks.spawn(async move { (now, remote.perform(action, trace).await, remote) });
+            tasks.spawn(async move { (now, remote.perform(action).await, remote) });
         }
         pass_on_fates(&mut pipeline, spans.as_mut());
         memory.record(pipeline.memory_usage());
@@ -138,7 +138,7 @@ impl<Q: Queue, T: Target> Remote<Q, T> {
         self.setup.binding.settings.target.timeout
     }
 
-    async fn perform(&self, action: Action, trace: Option<SpanContext>) -> (Completion, Option<Reservation>) {
+    async fn perform(&self, action: Action) -> (Completion, Option<Reservation>) {
         let mut reservation = None;
         let completion = match action {
             // These futures are large. Unboxed, they would add their size to the task of every call to the function.
@@ -148,13 +148,12 @@ impl<Q: Queue, T: Target> Remote<Q, T> {
                 let result = timeout(CALL_DEADLINE, Box::pin(self.setup.target.refresh())).await;
                 Completion::TargetRefreshed(result.unwrap_or_else(|_| Err(stuck())))
             }
-            Action::Call { id, request_id, records } => {
+            Action::Call(id, call) => {
                 let started = Instant::now();
-                let outcome =
-                    timeout(self.call_timeout(), self.setup.target.call(request_id, &records, trace.as_ref())).await;
+                let outcome = timeout(self.call_timeout(), self.setup.target.call(&call)).await;
                 let outcome = outcome.unwrap_or_else(|_| self.timed_out());
                 if let Some(watcher) = &self.setup.on_call_end {
-                    watcher(&self.setup.binding, &records, started.elapsed(), &outcome);
+                    watcher(&self.setup.binding, &call.records, started.elapsed(), &outcome);
                 }
                 Completion::Called(id, outcome)
             }

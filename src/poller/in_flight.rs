@@ -156,6 +156,10 @@ impl InFlight {
         (entry, state)
     }
 
+    pub fn find(&self, message_id: &str) -> Option<&Entry> {
+        self.by_message_id.get(message_id).map(|key| &self[*key])
+    }
+
     /// Absent once the message is no longer held.
     pub fn state(&self, key: Key) -> Option<State> {
         self.entries.get(&key).map(|(_, state)| *state)

@@ -1,17 +1,15 @@
 //! What the pipeline asks the driver to do, and what the driver brings back.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
-use uuid::Uuid;
 
 use super::in_flight::Key;
 use crate::queue::{
     EntryResult, Message, Operation, Outgoing, QueueAddress, QueueError, QueueInfo, Receipt, ReceiveRequest,
 };
 use crate::report::Problem;
-use crate::target::{Outcome, Record};
+use crate::target::{Call, Outcome};
 
 /// Numbers the calls to a function, in the order in which they start.
 pub type CallId = u64;
@@ -21,7 +19,7 @@ pub type BatchResult = Result<Vec<EntryResult>, QueueError>;
 pub enum Action {
     Sqs(SqsAction),
     RefreshTarget,
-    Call { id: CallId, request_id: Uuid, records: Vec<Arc<Record>> },
+    Call(CallId, Call),
 }
 
 pub enum Completion {

@@ -111,6 +111,7 @@ impl CallSpans {
             Outcome::Answered { failed } if failed.is_empty() => {
                 return call.messages.iter_mut().for_each(|message| message.fate = Some(Fate::Done));
             }
+            Outcome::LetGo => return call.messages.iter_mut().for_each(|message| message.fate = Some(Fate::Resent)),
             Outcome::Answered { failed } => {
                 ("ItemFailed".into(), format!("the function lists {} of the messages as failed", failed.len()))
             }

@@ -22,6 +22,11 @@ pub fn partition_of(region: &str) -> &'static str {
     PARTITIONS.iter().find(|(_, start, ..)| region.starts_with(start)).map_or("aws", |(name, ..)| name)
 }
 
+pub fn dns_suffix_of(region: &str) -> &'static str {
+    let known = PARTITIONS.iter().find(|(_, start, ..)| region.starts_with(start));
+    known.map_or("amazonaws.com", |(_, _, suffix, _)| suffix)
+}
+
 /// The Region of `queue.amazonaws.com`, and the one that emulators assume.
 const DEFAULT_REGION: &str = "us-east-1";
 
@@ -90,6 +95,16 @@ impl QueueAddress {
 
     pub fn account(&self) -> &str {
         self.url.rsplit('/').nth(1).unwrap_or_default()
+    }
+
+    /// How to tell another process of this queue. It gets an endpoint only for an emulator.
+    pub fn reference(&self) -> QueueRef {
+        match self.endpoint.clone().filter(|_| self.is_emulated()) {
+            None => QueueRef { arn: Some(self.arn()), ..QueueRef::default() },
+            endpoint => {
+                QueueRef { url: Some(self.url.clone()), region: Some(self.region.clone()), endpoint, arn: None }
+            }
+        }
     }
 
     fn is_emulated(&self) -> bool {
@@ -164,7 +179,7 @@ fn emulated_region<'a>(host: &'a str, path: &[&'a str]) -> Option<&'a str> {
     }
 }
 
-fn is_host_label(text: &str) -> bool {
+pub fn is_host_label(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
 }
 

@@ -32,6 +32,13 @@ pub enum Identity {
     Dummy,
 }
 
+impl Identity {
+    /// What the SDK's usual search finds.
+    pub fn own() -> Self {
+        Self::Binding { auth: Auth::default(), mounts: PathBuf::new() }
+    }
+}
+
 pub async fn sdk_config(identity: &Identity, region: &str) -> SdkConfig {
     let loader = aws_config::defaults(BehaviorVersion::v2026_12_14())
         .region(Region::new(region.to_owned()))

@@ -1,6 +1,7 @@
 //! What a poller process serves at `/status`, and the controller reads.
 
 mod claim;
+pub mod execution;
 mod load;
 mod reason;
 

@@ -14,7 +14,7 @@ pub use self::scale::Scale;
 pub use self::target::{Destination, HeaderText, TargetSettings};
 use crate::api::field::{Invalid, duration, number, object_name};
 use crate::api::names::LONGEST_POOL;
-use crate::api::spec::{self, Format, QueueBindingSpec};
+use crate::api::spec::{self, Format, Invocation, QueueBindingSpec};
 use crate::assignment::{LONGEST_DRAIN, PodSettings};
 use crate::filter::{Filter, Filters};
 use crate::mounts::MountedKey;
@@ -41,8 +41,10 @@ impl Settings {
     pub fn check(spec: &QueueBindingSpec) -> Result<Self, Invalid> {
         let batching_window = duration("batchingWindow", &spec.batching_window, Duration::from_mins(5))?;
         let is_single = spec.target.format == Format::Message;
-        let batch_size =
-            number("batchSize", spec.batch_size.unwrap_or(if is_single { 1 } else { 10 }), 1..=10_000)? as usize;
+        // An execution that fails dead-letters all its messages, so by default it has only one.
+        let is_async = spec.target.invocation == Some(Invocation::Event);
+        let usual_size = if is_single || is_async { 1 } else { 10 };
+        let batch_size = number("batchSize", spec.batch_size.unwrap_or(usual_size), 1..=10_000)? as usize;
         if is_single && batch_size > 1 {
             return Err(Invalid::new("batchSize", "target.format Message sends one message a call; remove batchSize"));
         }
@@ -51,6 +53,10 @@ impl Settings {
         }
         let capacity = capacity::check(spec)?;
         let queue = QueueAddress::parse(&spec.queue)?;
+        if is_async && queue.is_fifo() {
+            let problem = "Event would run a FIFO group's messages side by side; use RequestResponse";
+            return Err(Invalid::new("target.invocation", problem));
+        }
         Ok(Self {
             failures: failures::check(spec, &queue)?,
             queue,

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::Scale;
 use crate::api::field::{Invalid, duration, http_url, number, object_name};
-use crate::api::spec::{self, Format, QueueBindingSpec, Routing, Scheme, ServiceRef};
+use crate::api::spec::{self, Format, Invocation, QueueBindingSpec, Routing, Scheme, ServiceRef};
 use crate::mounts::{Kind, MountedKey};
 
 const FRAMING_HEADERS: [&str; 7] =
@@ -19,6 +19,8 @@ pub struct TargetSettings {
     pub routing: Routing,
     pub ca: Option<MountedKey>,
     pub format: Format,
+    /// With `invocation: Event`.
+    pub is_async: bool,
     pub timeout: Duration,
     pub headers: Vec<(HeaderName, HeaderText)>,
     pub report_batch_item_failures: Option<bool>,
@@ -70,12 +72,21 @@ pub fn check(spec: &QueueBindingSpec) -> Result<TargetSettings, Invalid> {
     if target.headers.len() > 20 {
         return Err(Invalid::new("target.headers", "must have at most 20 entries"));
     }
+    let is_async = target.invocation == Some(Invocation::Event);
+    if is_async && target.format != Format::Lambda {
+        return Err(Invalid::new("target.invocation", "Event needs format Lambda"));
+    }
+    if is_async && scale.as_ref().is_some_and(|scale| scale.bounds.min_replicas == 0) {
+        let problem = "with Event, some pod must be there to resume executions; set scale.minReplicas to 1 or more";
+        return Err(Invalid::new("target.invocation", problem));
+    }
     let ca = target.ca_ref.as_ref().map(|ca| mounted("target.caRef", Kind::ConfigMap, &ca.config_map_name, &ca.key));
     Ok(TargetSettings {
         destination,
         routing,
         ca: ca.transpose()?,
         format: target.format,
+        is_async,
         timeout,
         headers: target
             .headers

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body, Incoming};
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -30,10 +29,14 @@ impl ReplyMemory {
         Self(Arc::new(Semaphore::new((memory_limit / 8).max(MAX_REPLY_BYTES))))
     }
 
-    /// Gives the body, and the room that it takes until that is dropped.
-    pub(super) async fn read(&self, mut incoming: Incoming) -> Result<(Vec<u8>, Option<SemaphorePermit<'_>>), Outcome> {
+    /// `start` is what has been read of it. Gives the body, and the room that it takes until that is dropped.
+    pub(super) async fn read(
+        &self,
+        start: &[u8],
+        mut incoming: Incoming,
+    ) -> Result<(Vec<u8>, Option<SemaphorePermit<'_>>), Outcome> {
         let most_bytes = incoming.size_hint().upper().unwrap_or(u64::MAX).min(MAX_REPLY_BYTES as u64) as usize;
-        let (mut body, mut room) = (Vec::new(), None);
+        let (mut body, mut room) = (start.to_vec(), None);
         while let Some(frame) = incoming.frame().await {
             let frame = frame.map_err(|error| failing(&format!("cut its reply short ({error}); see its logs")))?;
             let Some(data) = frame.data_ref() else { continue };
@@ -42,7 +45,7 @@ impl ReplyMemory {
             }
             if body.len() + data.len() > SMALL_REPLY_BYTES && room.is_none() {
                 room = self.0.acquire_many(most_bytes as u32).await.ok();
-                body.reserve_exact(most_bytes - body.len());
+                body.reserve_exact(most_bytes.saturating_sub(body.len()));
             }
             body.extend_from_slice(data);
         }
@@ -51,7 +54,7 @@ impl ReplyMemory {
 }
 
 /// The body of an unsuccessful reply, or nothing if it is large or slow.
-pub async fn read_explanation(incoming: Incoming) -> Bytes {
+pub async fn read_explanation(start: &[u8], incoming: Incoming) -> Vec<u8> {
     let body = timeout(ERROR_BODY_DEADLINE, Limited::new(incoming, SMALL_REPLY_BYTES).collect()).await;
-    body.ok().and_then(Result::ok).unwrap_or_default().to_bytes()
+    [start, &body.ok().and_then(Result::ok).unwrap_or_default().to_bytes()].concat()
 }

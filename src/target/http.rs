@@ -17,19 +17,18 @@ use hyper_timeout::TimeoutConnector;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use opentelemetry::trace::SpanContext;
 use parking_lot::Mutex;
 use rustls::ClientConfig;
 use tokio::time::Instant;
-use uuid::Uuid;
 
 use super::body::{ReplyMemory, SMALL_REPLY_BYTES, read_explanation};
+use super::host_protocol::{self, DEAD_LETTER_QUEUE, INVOCATION_TYPE, PROGRESS};
 use super::reply::{failing, is_unsuccessful, judge_body, judge_unsuccessful, unreachable};
 use super::tls::Trust;
-use super::{Endpoints, Outcome, Record, Target, event, headers};
+use super::{Call, Endpoints, Outcome, Record, Target, event, headers, progress};
 use crate::api::spec::Format;
 use crate::report::{Claim, PodUse, Problem, Reason, with_causes};
-use crate::settings::{HeaderText, Settings, TargetSettings};
+use crate::settings::{Destination, HeaderText, Settings, TargetSettings};
 
 /// Under the shortest keep-alive of common servers (gunicorn's 2 s): a call that meets a closing
 /// connection cannot be told from a crash, and would cost its messages a try.
@@ -106,6 +105,12 @@ impl HttpTarget {
             headers.entry(HOST).or_insert(host);
         }
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+        if self.settings.format == Format::Lambda {
+            host_protocol::add_reports_failures(&mut headers, self.settings.report_batch_item_failures);
+        }
+        if self.settings.is_async {
+            headers.insert(INVOCATION_TYPE, HeaderValue::from_static("Event"));
+        }
         Ok(headers)
     }
 
@@ -133,19 +138,48 @@ impl HttpTarget {
         request
     }
 
-    async fn post(&self, session: &Session, url: Uri, headers: HeaderMap, records: &[Arc<Record>]) -> Outcome {
-        let request = self.request(url, headers, records);
-        let (head, incoming) = match session.client.request(request).await {
+    fn call_headers(&self, session: &Session, call: &Call) -> HeaderMap {
+        let mut headers = session.headers.clone();
+        headers::add_call(&mut headers, call.request_id, SystemTime::now() + self.settings.timeout);
+        match (&call.trace, &call.records[..]) {
+            (Some(span), _) => headers::add_span(&mut headers, span),
+            (None, [only]) => headers::add_trace(&mut headers, &only.message),
+            (None, _) => {}
+        }
+        if call.draining.is_some() {
+            headers.insert(PROGRESS, HeaderValue::from_static("1"));
+        }
+        let queue = call.dead_letter_queue.as_ref().map(|queue| serde_json::json!(queue.reference()).to_string());
+        queue.and_then(|json| json.parse().ok()).map(|value| headers.insert(DEAD_LETTER_QUEUE, value));
+        headers
+    }
+
+    /// Whether, as far as can be known, the next call would reach the same server.
+    fn has_one_server(&self) -> bool {
+        self.pods().map_or(matches!(self.settings.destination, Destination::Url(_)), |pods| pods.usable() == 1)
+    }
+
+    async fn post(&self, session: &Session, url: Uri, call: &Call) -> Outcome {
+        let records = &call.records;
+        let request = self.request(url, self.call_headers(session, call), records);
+        let (mut head, mut incoming) = match session.client.request(request).await {
             Ok(response) => response.into_parts(),
             Err(error) if error.is_connect() => return unreachable(&with_causes(&error)),
             Err(error) => return failing(&format!("gave no reply ({}); see its logs", with_causes(&error))),
         };
+        let mut start = Bytes::new();
+        if let Some(draining) = call.draining.as_ref().filter(|_| head.headers.contains_key(PROGRESS)) {
+            start = match progress::follow(&mut head, &mut incoming, draining, self.has_one_server()).await {
+                Ok(start) => start,
+                Err(outcome) => return outcome,
+            };
+        }
         if is_unsuccessful(&head) {
-            let body = read_explanation(incoming).await;
+            let body = read_explanation(&start, incoming).await;
             return judge_unsuccessful(&head, &body, SystemTime::now()).quoting(&body);
         }
         let ids = records.iter().map(|record| &*record.message.message_id);
-        match self.reply_memory.read(incoming).await {
+        match self.reply_memory.read(&start, incoming).await {
             Ok(_) if self.settings.format == Format::Message => Outcome::done(),
             Ok((body, _room)) => judge_body(&head, &body, ids, self.settings.report_batch_item_failures).quoting(&body),
             Err(outcome) => outcome,
@@ -207,25 +241,20 @@ impl Target for HttpTarget {
         self.pods()?.balancer().lock().keep_only(only_calls)
     }
 
-    async fn call(&self, id: Uuid, records: &[Arc<Record>], trace: Option<&SpanContext>) -> Outcome {
+    async fn call(&self, call: &Call) -> Outcome {
         let (Some(Route { url, endpoints }), Some(session)) = (&self.route, self.session.lock().clone()) else {
             return unreachable("it is not set up yet");
         };
-        let mut headers = session.headers.clone();
-        headers::add_call(&mut headers, id, SystemTime::now() + self.settings.timeout);
-        match (trace, records) {
-            (Some(span), _) => headers::add_span(&mut headers, span),
-            (None, [only]) => headers::add_trace(&mut headers, &only.message),
-            (None, _) => {}
-        }
-        let Some(endpoints) = endpoints else { return self.post(&session, url.clone(), headers, records).await };
+        let Some(endpoints) = endpoints else { return self.post(&session, url.clone(), call).await };
         let Some(mut pod) = endpoints.choose() else { return unreachable("its Service has no ready pod with room") };
         let outcome = match Builder::from(url.clone()).authority(pod.address.to_string()).build() {
-            Ok(url) => self.post(&session, url, headers, records).await,
+            Ok(url) => self.post(&session, url, call).await,
             Err(error) => unreachable(&error.to_string()),
         };
         pod.succeeded = match &outcome {
-            Outcome::Answered { failed } => failed.iter().filter(|item| !item.is_permanent).count() < records.len(),
+            Outcome::Answered { failed } => {
+                failed.iter().filter(|item| !item.is_permanent).count() < call.records.len()
+            }
             _ => false,
         };
         outcome

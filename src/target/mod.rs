@@ -5,7 +5,9 @@ mod body;
 mod endpoints;
 mod event;
 mod headers;
+pub mod host_protocol;
 mod http;
+mod progress;
 pub mod reply;
 mod tls;
 
@@ -15,13 +17,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use opentelemetry::trace::SpanContext;
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 pub use self::body::ReplyMemory;
 pub use self::endpoints::Endpoints;
 pub use self::http::{HttpTarget, Route};
+use crate::queue::QueueAddress;
 use crate::report::{Claim, PodUse, Problem, Reason};
 pub use event::{EVENT_OVERHEAD, MAX_EVENT_BYTES, Record, Source, event};
+
+pub struct Call {
+    pub request_id: Uuid,
+    pub records: Vec<Arc<Record>>,
+    /// That of the call's own span, if tracing is on.
+    pub trace: Option<SpanContext>,
+    /// Present if the call may be let go, once this is cancelled, while it only waits.
+    pub draining: Option<CancellationToken>,
+    /// For a host that takes the messages over.
+    pub dead_letter_queue: Option<Box<QueueAddress>>,
+}
 
 /// What came of one call.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,6 +45,8 @@ pub enum Outcome {
     Answered { failed: Vec<ItemFailure> },
     /// The function did not take the call, so the same call can be made again.
     Refused(Refusal),
+    /// A durable execution was only waiting when the poller began to drain. A redelivery resumes it.
+    LetGo,
     /// The function may have run, but nothing is known to be done.
     Failed {
         problem: Problem,
@@ -103,11 +120,5 @@ pub trait Target: Send + Sync + 'static {
         None
     }
 
-    /// `trace` is that of the call's own span, if tracing is on.
-    fn call(
-        &self,
-        request_id: Uuid,
-        records: &[Arc<Record>],
-        trace: Option<&SpanContext>,
-    ) -> impl Future<Output = Outcome> + Send;
+    fn call(&self, call: &Call) -> impl Future<Output = Outcome> + Send;
 }

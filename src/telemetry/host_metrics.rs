@@ -13,6 +13,7 @@ pub struct HostMetrics {
     pub restarts: IntCounterVec,
     pub open_executions: Gauge,
     pub executions: IntCounterVec,
+    pub dead_letters: IntCounterVec,
     pub step_retries: IntCounter,
     pub replays: IntCounterVec,
     /// The series go when the last clone of this does.
@@ -37,6 +38,7 @@ impl HostMetrics {
             restarts: counters("host_worker_restarts_total", "Workers that were replaced.", "cause", &["start", "timeout", "exit"])?,
             open_executions: new.gauge("host_open_executions", "Durable executions that run or wait.")?,
             executions: counters("host_executions_total", "Durable executions, by how they ended here.", "result", &["succeeded", "failed"])?,
+            dead_letters: counters("host_dead_letters_total", "Messages of failed executions that were sent, or unsent at a try.", "result", &["sent", "unsent"])?,
             step_retries: new.counter("host_step_retries_total", "Steps that were scheduled to run again.")?,
             replays: new.counters("host_replays_total", "Invocations after a wait, a crash or a redelivery.", &["cause"])?,
             _scope: new,

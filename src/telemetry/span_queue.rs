@@ -58,7 +58,7 @@ impl SpanProcessor for SpanQueue {
         let weight = weight(&span);
         match self
             .waiting
-            .fetch_update(Relaxed, Relaxed, |waiting| Some(waiting + weight).filter(|sum| *sum <= MOST_WEIGHT))
+            .try_update(Relaxed, Relaxed, |waiting| Some(waiting + weight).filter(|sum| *sum <= MOST_WEIGHT))
         {
             Ok(_) => self.batches.on_end(span),
             Err(_) => DROPPED_SPANS.inc(),

@@ -140,7 +140,11 @@ async fn a_durable_function_gets_single_messages_and_a_pool_assumes_its_role() {
         json!([spec["batchSize"], spec["target"]["timeout"], spec["limits"], spec["auth"]]),
         json!([1, "39600s", null, {"assumeRole": {"arn": ROLE}}])
     );
-    assert!(estate.pod("f")["containers"][0]["command"].to_string().contains(r#""--durable","--keep-state=3d""#));
+    assert!(
+        estate.pod("f")["containers"][0]["command"]
+            .to_string()
+            .contains(r#""--durable","--execution-timeout=86400s","--retention=3d""#)
+    );
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ const LAYERS: [&[&str]; 9] = [
     &["backoff", "documents", "filter", "mounts", "report", "trace_context"],
     &["api", "scaling"],
     &["assignment", "queue"],
-    &["emulator", "settings"],
+    &["emulator", "s3", "settings"],
     &["import", "target", "telemetry"],
     &["controller", "dlq", "host", "poller"],
     &["supervisor"],

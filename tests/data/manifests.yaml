@@ -97,3 +97,7 @@
 - {invalid: target.scale, spec: {target: {url: "http://f/", scale: {deployment: f, maxReplicas: 5, callsPerPod: 4}}}}
 - {invalid: target.scale.maxReplicas, spec: {target: {service: {name: f}, scale: {deployment: f, minReplicas: 6, maxReplicas: 5, callsPerPod: 4}}}}
 - {invalid: target.scale.idleAfter, spec: {target: {service: {name: f}, scale: {deployment: f, maxReplicas: 5, callsPerPod: 4, idleAfter: 0s}}}}
+- {spec: {target: {url: "http://f/", invocation: Event}}}
+- {invalid: target.invocation, spec: {queue: {url: "http://sqs/1/q.fifo"}, target: {url: "http://f/", invocation: Event}}}
+- {invalid: target.invocation, spec: {target: {url: "http://f/", invocation: Event, format: Message}}}
+- {invalid: target.invocation, spec: {target: {service: {name: f}, invocation: Event, scale: {deployment: f, maxReplicas: 5, callsPerPod: 4}}}}

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use sqs_bridge::report::{Problem, Reason, SizedBy};
 use sqs_bridge::scaling::function::{FunctionScaler, Pods, Reading};
-use sqs_bridge::target::{Outcome, Record, Target};
+use sqs_bridge::target::{Outcome, Target};
 use tokio::time::{Instant, sleep};
 
 use crate::function::{Function, busy, refusal};
@@ -71,14 +71,9 @@ impl Target for Fleet {
         self.endpoints() > 0
     }
 
-    async fn call(
-        &self,
-        id: uuid::Uuid,
-        records: &[Arc<Record>],
-        _: Option<&opentelemetry::trace::SpanContext>,
-    ) -> Outcome {
+    async fn call(&self, call: &sqs_bridge::target::Call) -> Outcome {
         match self.seat() {
-            Ok(_seat) => self.function.call(id, records, None).await,
+            Ok(_seat) => self.function.call(call).await,
             Err(refusal) => {
                 sleep(millis(1)).await;
                 refusal

@@ -161,12 +161,8 @@ impl Target for Function {
         Ok(())
     }
 
-    async fn call(
-        &self,
-        _: uuid::Uuid,
-        records: &[Arc<Record>],
-        _: Option<&opentelemetry::trace::SpanContext>,
-    ) -> Outcome {
+    async fn call(&self, call: &sqs_bridge::target::Call) -> Outcome {
+        let records = &call.records;
         let name = |record: &Arc<Record>| record.message.body.text().split(' ').next().unwrap().to_owned();
         let (index, (duration, outcome)) = {
             let shared = &mut *self.0.lock();

@@ -105,7 +105,7 @@ spec:
               batchSize:
                 description: |-
                   The most messages in one call, from 1 to 10000. Above 10 needs a batchingWindow.
-                  The default is 10, or 1 with target.format Message.
+                  The default is 10, or 1 with target.format Message or target.invocation Event.
                 format: int32
                 maximum: 10000.0
                 minimum: 1.0
@@ -1501,6 +1501,16 @@ spec:
                         rule: "!(self.name.lowerAscii() in ['connection', 'content-length', 'expect', 'te', 'trailer', 'transfer-encoding', 'upgrade'])"
                     maxItems: 20
                     type: array
+                  invocation:
+                    description: |-
+                      With RequestResponse, the default, a message is deleted when its call has succeeded. With Event, a durable
+                      host takes it over: it is deleted once its execution is stored, and the host dead-letters it if that fails.
+                    enum:
+                    - RequestResponse
+                    - Event
+                    - null
+                    nullable: true
+                    type: string
                   routing:
                     description: |-
                       Service calls the Service's own address. Pods calls the least busy of its ready endpoints.
@@ -1621,6 +1631,14 @@ spec:
                 - fieldPath: .caRef
                   message: applies only to an HTTPS target
                   rule: "!has(self.caRef) || (has(self.service) ? self.service.scheme == 'HTTPS' : has(self.url) && self.url.startsWith('https:'))"
+                - fieldPath: .invocation
+                  message: Event needs format Lambda
+                  rule: "!has(self.invocation) || self.invocation != 'Event' || self.format == 'Lambda'"
+                - fieldPath: .invocation
+                  message: >-
+                    with Event, some pod must be there to resume executions; set scale.minReplicas
+                    to 1 or more
+                  rule: "!has(self.invocation) || self.invocation != 'Event' || !has(self.scale) || self.scale.minReplicas > 0"
                 - fieldPath: .scale
                   message: needs target.service
                   rule: has(self.service) || !has(self.scale)
@@ -1647,6 +1665,9 @@ spec:
                 self.pods.minReplicas == 1 || !has(self.limits) ||
                 !(has(self.limits.concurrency) || has(self.limits.concurrencyPerEndpoint) ||
                 has(self.limits.messagesPerSecond))
+            - fieldPath: .target.invocation
+              message: Event would run a FIFO group's messages side by side; use RequestResponse
+              rule: "!has(self.target.invocation) || self.target.invocation != 'Event' || !(has(self.queue.url) ? self.queue.url : self.queue.arn).matches('[.]fifo/?$')"
             - fieldPath: .pods.minReplicas
               message: a pool has one pod; remove minReplicas or the pool
               rule: self.pods.minReplicas == 1 || !has(self.pods.pool)

@@ -16,7 +16,7 @@ use serde_with::skip_serializing_none;
 pub use self::capacity::{Limits, Pods, Scaling};
 pub use self::failures::{Backoff, DeadLetter, Jitter, Retry};
 pub use self::queue::{AssumeRole, Auth, QueueRef};
-pub use self::target::{Format, Header, Routing, Scale, Scheme, ServiceRef, Target};
+pub use self::target::{Format, Header, Invocation, Routing, Scale, Scheme, ServiceRef, Target};
 use super::status::QueueBindingStatus;
 
 const DURATION: &str = r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$";
@@ -64,6 +64,11 @@ const HTTP_URL: &str = r"^https?://[^/@?#\s]+([/?][^#\s]*)?$";
         "message": "limits are exact because one pod enforces them; remove minReplicas or the limits",
     },
     {
+        "rule": "!has(self.target.invocation) || self.target.invocation != 'Event' || !(has(self.queue.url) ? self.queue.url : self.queue.arn).matches('[.]fifo/?$')",
+        "fieldPath": ".target.invocation",
+        "message": "Event would run a FIFO group's messages side by side; use RequestResponse",
+    },
+    {
         "rule": "self.pods.minReplicas == 1 || !has(self.pods.pool)",
         "fieldPath": ".pods.minReplicas",
         "message": "a pool has one pod; remove minReplicas or the pool",
@@ -107,7 +112,7 @@ pub struct QueueBindingSpec {
     #[serde(default)]
     pub suspend: bool,
     /// The most messages in one call, from 1 to 10000. Above 10 needs a batchingWindow.
-    /// The default is 10, or 1 with target.format Message.
+    /// The default is 10, or 1 with target.format Message or target.invocation Event.
     #[schemars(range(min = 1, max = 10_000))]
     pub batch_size: Option<i32>,
     /// How long a batch may wait to fill, counted from its first message. Up to 5m.

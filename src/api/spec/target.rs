@@ -23,6 +23,16 @@ use super::{DURATION, HTTP_URL, KEY, OBJECT_NAME};
         "fieldPath": ".caRef",
         "message": "applies only to an HTTPS target",
     },
+    {
+        "rule": "!has(self.invocation) || self.invocation != 'Event' || self.format == 'Lambda'",
+        "fieldPath": ".invocation",
+        "message": "Event needs format Lambda",
+    },
+    {
+        "rule": "!has(self.invocation) || self.invocation != 'Event' || !has(self.scale) || self.scale.minReplicas > 0",
+        "fieldPath": ".invocation",
+        "message": "with Event, some pod must be there to resume executions; set scale.minReplicas to 1 or more",
+    },
     {"rule": "has(self.service) || !has(self.scale)", "fieldPath": ".scale", "message": "needs target.service"},
 ]))]
 pub struct Target {
@@ -40,6 +50,9 @@ pub struct Target {
     /// headers of an Elastic Beanstalk worker, and the reply's status alone decides.
     #[serde(default)]
     pub format: Format,
+    /// With RequestResponse, the default, a message is deleted when its call has succeeded. With Event, a durable
+    /// host takes it over: it is deleted once its execution is stored, and the host dead-letters it if that fails.
+    pub invocation: Option<Invocation>,
     /// How long one call may take, up to 11h. Messages stay hidden meanwhile.
     #[serde(default = "thirty_seconds")]
     #[schemars(regex(pattern = DURATION), length(max = 32), extend("x-kubernetes-validations" = [
@@ -92,6 +105,12 @@ pub enum Format {
     #[default]
     Lambda,
     Message,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub enum Invocation {
+    RequestResponse,
+    Event,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]

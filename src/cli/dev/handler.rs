@@ -2,9 +2,10 @@
 
 use axum::serve::Listener;
 use tokio_util::sync::CancellationToken;
+use url::Url;
 
 use super::{ANY_PORT, Args};
-use crate::host::{self, Options, Store};
+use crate::host::{self, DurableOptions, Options, Store};
 use crate::settings::Destination;
 use crate::settings::manifest::Binding;
 use crate::telemetry::admin;
@@ -20,11 +21,22 @@ pub async fn serve(args: &Args, mut bindings: Vec<Binding>, stop: &CancellationT
             settings.capacity.limits.concurrency_per_endpoint = Some(1);
         }
     }
-    let store = match args.durable {
-        true => Some(Store::open(None, host::LONGEST_CALL).await?),
+    // Executions last as long as the queues do, which are in memory.
+    let state = tempfile::tempdir()?;
+    let is_durable = args.durable || bindings.iter().any(|binding| binding.settings.target.is_async);
+    let durable = match is_durable {
+        true => {
+            Some(DurableOptions::with_defaults(Store::open(Url::from_file_path(state.path()).ok().as_ref()).await?))
+        }
         false => None,
     };
-    let options = Options { workers: 1, timeout: host::DEFAULT_TIMEOUT, command: args.command.clone(), store };
+    let options = Options {
+        workers: 1,
+        timeout: host::DEFAULT_TIMEOUT,
+        command: args.command.clone(),
+        durable,
+        admin_address: None,
+    };
     let drained = CancellationToken::new();
     let pollers = async {
         let result = super::serve(args, bindings, Some(&url), stop).await;

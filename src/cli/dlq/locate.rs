@@ -1,20 +1,16 @@
 //! Finds the dead-letter queue that the user means: by its address, or through a binding.
 
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use kube::{Api, Client};
-use tokio::time::timeout;
 
-use crate::api::QueueBinding;
-use crate::api::spec::{Auth, QueueRef};
+use crate::api::spec::QueueRef;
+use crate::cli::cluster::Cluster;
 use crate::dlq::persist;
 use crate::queue::{Identity, Operation, Queue, QueueAddress, QueueInfo, SqsQueue};
 use crate::report::Reason;
 use crate::settings::{Settings, manifest};
-
-const API_DEADLINE: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -89,7 +85,10 @@ impl Args {
     }
 
     async fn binding(&self) -> Result<Settings> {
-        let Some(file) = &self.file else { return self.binding_in_cluster().await };
+        let Some(file) = &self.file else {
+            let cluster = Cluster::connect(self.namespace.as_deref(), "pass -f FILE, or give the queue's URL").await?;
+            return cluster.binding(self.subject.as_deref().unwrap_or_default()).await;
+        };
         let mut bindings = manifest::read(file)?;
         bindings.retain(|binding| binding.is_chosen_by(self.namespace.as_deref(), self.subject.as_deref()));
         ensure!(bindings.len() <= 1, "{} holds several bindings; name one", file.display());
@@ -97,31 +96,11 @@ impl Args {
             bindings.pop().with_context(|| format!("{} holds no such binding; check its name", file.display()))?;
         Ok(binding.settings)
     }
-
-    async fn binding_in_cluster(&self) -> Result<Settings> {
-        let client = Client::try_default().await;
-        let client = client.map_err(|error| match error {
-            kube::Error::InferConfig(_) => {
-                anyhow!("no cluster is configured; set KUBECONFIG, pass -f FILE, or give the queue's URL")
-            }
-            other => anyhow!(other).context("the cluster's settings cannot be used; check them with kubectl"),
-        })?;
-        let (name, namespace) = (
-            self.subject.as_deref().unwrap_or_default(),
-            self.namespace.as_deref().unwrap_or(client.default_namespace()),
-        );
-        let found =
-            timeout(API_DEADLINE, Api::<QueueBinding>::namespaced(client.clone(), namespace).get_opt(name)).await;
-        let found = found.context("the API server does not answer; check the network path to it")??;
-        let binding =
-            found.with_context(|| format!("there is no QueueBinding {name} in {namespace}; check the name and -n"))?;
-        Ok(Settings::check(&binding.spec)?)
-    }
 }
 
 /// With the caller's own credentials, never the binding's.
 async fn open(address: &QueueAddress) -> Result<(SqsQueue, QueueInfo)> {
-    let queue = SqsQueue::new(address, &Identity::Binding { auth: Auth::default(), mounts: PathBuf::new() }).await;
+    let queue = SqsQueue::new(address, &Identity::own()).await;
     let info = persist(Operation::Describe, || queue.describe()).await.map_err(|problem| match problem.reason {
         Reason::NoCredentials => {
             anyhow!("no AWS credentials were found; log in as for the AWS CLI, or set AWS_PROFILE")

@@ -42,6 +42,7 @@ use super::protocol::{Action, CallId, Demand};
 use crate::report::Problem;
 use crate::scaling::Share;
 use crate::settings::Settings;
+use crate::target::Call;
 use crate::telemetry::BindingMetrics;
 
 /// With more refused batches waiting than this, beside a second's worth, a refusal slows calls down more.
@@ -289,7 +290,10 @@ impl Dispatcher {
         let permit = self.limiter.start(batch.keys.len(), now);
         self.latest_call += 1;
         self.calls.insert(self.latest_call, OpenCall { batch, history, request_id, permit, started: now, deadline });
-        Action::Call { id: self.latest_call, request_id, records }
+        Action::Call(
+            self.latest_call,
+            Call { request_id, records, trace: None, draining: None, dead_letter_queue: None },
+        )
     }
 
     pub fn target_refreshed(&mut self, result: Result<(), Problem>, now: Instant) {

@@ -28,6 +28,8 @@ pub enum CallResult {
     Ended(Ended, Outcome),
     /// These messages wait to be sent again.
     Refused(Vec<Key>),
+    /// These wait, and are to be given back.
+    LetGo(Vec<Key>),
 }
 
 impl Dispatcher {
@@ -44,6 +46,7 @@ impl Dispatcher {
         let size = call.batch.keys.len();
         let (ending, reason, failed) = match &outcome {
             Outcome::Refused(refusal) => return self.refused(id, call, refusal.clone(), table, now),
+            Outcome::LetGo => return CallResult::LetGo(self.take_back(call, table, now)),
             Outcome::Failed { status: Some(413), .. } if size > 1 => return self.too_large(call, table, now),
             Outcome::Answered { failed } => (Ending::Answered, None, failed.len()),
             Outcome::Failed { problem, .. } if problem.reason == Reason::TargetTimeout => {
@@ -70,18 +73,18 @@ impl Dispatcher {
     }
 
     /// The batch goes back in line, to be cut smaller.
-    fn too_large(
-        &mut self,
-        OpenCall { batch, permit, .. }: OpenCall,
-        table: &mut InFlight,
-        now: Instant,
-    ) -> CallResult {
-        self.metrics.count_failures(Some(Reason::TargetRefusing), batch.keys.len());
+    fn too_large(&mut self, call: OpenCall, table: &mut InFlight, now: Instant) -> CallResult {
+        self.metrics.count_failures(Some(Reason::TargetRefusing), call.batch.keys.len());
+        self.size_limit.refused(call.batch.bytes, now);
+        CallResult::Refused(self.take_back(call, table, now))
+    }
+
+    /// Ends a call that says nothing of the function's capacity, and puts its messages back in line.
+    fn take_back(&mut self, OpenCall { batch, permit, .. }: OpenCall, table: &mut InFlight, now: Instant) -> Vec<Key> {
         self.limiter.end(permit, Ending::RefusedForContent, now);
-        self.size_limit.refused(batch.bytes, now);
         batch.keys.iter().for_each(|key| table.transition(*key, State::Waiting));
         self.put_back(&batch, table, now);
-        CallResult::Refused(batch.keys)
+        batch.keys
     }
 
     fn refused(

@@ -27,12 +27,13 @@ use super::in_flight::{InFlight, State};
 use super::memory::Usage;
 use super::protocol::{Action, Completion};
 use super::source::{Event, Source, Urgency};
-use crate::queue::CALL_DEADLINE;
+use crate::api::spec::Format;
+use crate::queue::{CALL_DEADLINE, QueueAddress};
 use crate::report::{Claim, Report};
 use crate::scaling::Share;
 use crate::settings::Settings;
 use crate::settings::manifest::Binding;
-use crate::target;
+use crate::target::{self, Call, Record};
 use crate::telemetry::BindingMetrics;
 
 /// When FIFO groups are scarce, a delete waits for others for this part of a call's time.
@@ -271,6 +272,7 @@ impl Pipeline {
                         keys.iter().for_each(|key| moves::note_fate(parts, *key, Fate::Refused));
                         moves::drop_lapsed(parts, &keys, now);
                     }
+                    CallResult::LetGo(keys) => keys.into_iter().for_each(|key| moves::abandon(parts, key, now)),
                 }
             }
             Completion::Sqs(completion) => match parts.source.complete(completion, &mut parts.table, started, now) {
@@ -280,6 +282,25 @@ impl Pipeline {
                 None => {}
             },
         }
+    }
+
+    /// Whether a redelivery of the call's messages would be the same call, and they have a try to spare for that.
+    pub fn may_let_go(&self, call: &Call) -> bool {
+        let Parts { settings, table, source, .. } = &self.parts;
+        let has_spare_try = |record: &Arc<Record>| {
+            let tries = table.find(&record.message.message_id).map(|entry| entry.tries);
+            tries.is_some_and(|tries| self.parts.policy().last_attempt().is_none_or(|last| tries.receives < last))
+        };
+        let is_lambda_call = settings.target.format == Format::Lambda && !settings.target.is_async;
+        settings.batch_size == 1
+            && is_lambda_call
+            && source.may_change_visibility()
+            && call.records.iter().all(has_spare_try)
+    }
+
+    /// Present if calls hand their messages over to the function's host.
+    pub fn dead_letter_queue_for_host(&self) -> Option<&QueueAddress> {
+        self.parts.source.dead_letter_queue().filter(|_| self.parts.settings.target.is_async)
     }
 
     /// What has become of messages since this was last called.

@@ -188,6 +188,7 @@ impl Router {
             Outcome::Failed { problem, status, error_text } => {
                 (for_all(Cause::of_call(&problem, status, error_text, &self.settings)), Some(problem))
             }
+            Outcome::LetGo => unreachable!("the dispatcher takes such a call back"),
             Outcome::Refused(refusal) => {
                 (for_all(Cause::of_call(&refusal.problem, None, String::new(), &self.settings)), None)
             }

@@ -29,7 +29,7 @@ use super::in_flight::{InFlight, Key, State};
 use super::memory::Usage;
 use super::problem::RecentProblem;
 use super::protocol::{BatchResult, Demand, Received, SqsAction, SqsCompletion};
-use crate::queue::{EntryResult, Message, Operation, QueueError, QueueInfo, Receipt, ReceiveRequest};
+use crate::queue::{EntryResult, Message, Operation, QueueAddress, QueueError, QueueInfo, Receipt, ReceiveRequest};
 use crate::report::Reason;
 use crate::settings::Settings;
 use crate::telemetry::{BindingMetrics, DeleteReason};
@@ -332,6 +332,10 @@ impl Source {
     /// From the last reading that succeeded.
     pub fn queue(&self) -> Option<&QueueInfo> {
         self.refresh.queue()
+    }
+
+    pub fn dead_letter_queue(&self) -> Option<&QueueAddress> {
+        self.refresh.dead_letter_queue().map(|queue| &queue.address)
     }
 
     pub fn has_dead_letter_queue(&self) -> bool {

@@ -13,11 +13,9 @@ use http::response::Parts;
 use http::{HeaderMap, StatusCode};
 use serde_json::value::RawValue;
 
+use super::host_protocol::HANDLER_RETURNED;
 use super::{Outcome, Refusal};
 use crate::report::{Problem, Reason};
-
-/// The header with which `sqs-bridge host` says that its handler returned, and did not raise.
-pub const HANDLER_RETURNED: (&str, &str) = ("x-sqs-bridge-handler", "returned");
 
 const FAILURES: &str = "batchItemFailures";
 const ERROR_KEYS: [&str; 2] = ["errorType", "errorMessage"];
@@ -142,6 +140,14 @@ pub fn judge_body<'a>(
         }
         Some(false) => Outcome::done(),
     }
+}
+
+/// The outcome that a handler's result would have, had `sqs-bridge host` sent it as a reply.
+pub fn judge_result<'a>(result: &[u8], ids: impl Iterator<Item = &'a str>, reports_failures: Option<bool>) -> Outcome {
+    let (mut head, ()) = http::Response::new(()).into_parts();
+    head.headers.insert(HANDLER_RETURNED.0, http::HeaderValue::from_static(HANDLER_RETURNED.1));
+    head.headers.insert(CONTENT_LENGTH, result.len().into());
+    judge_body(&head, result, ids, reports_failures)
 }
 
 /// The fields that Lambda gives a meaning.

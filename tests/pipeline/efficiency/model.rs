@@ -7,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use parking_lot::Mutex;
 use sqs_bridge::report::{Problem, Reason};
-use sqs_bridge::target::{Outcome, Record, Target};
+use sqs_bridge::target::{Outcome, Target};
 use tokio::time::{Instant, sleep_until};
 
 use super::case::{Capacity, Case, Change, Noise, REFUSAL_TAKES};
@@ -130,12 +130,8 @@ impl Target for Model {
         Ok(())
     }
 
-    async fn call(
-        &self,
-        _: uuid::Uuid,
-        records: &[Arc<Record>],
-        _: Option<&opentelemetry::trace::SpanContext>,
-    ) -> Outcome {
+    async fn call(&self, call: &sqs_bridge::target::Call) -> Outcome {
+        let records = &call.records;
         let (reply_at, outcome) = self.0.lock().call(records.len(), Instant::now());
         sleep_until(reply_at).await;
         outcome

@@ -1,4 +1,4 @@
-//! One operation of an execution: how updates change it, and how the SDKs read it.
+//! One operation of an execution: what time makes of it, and how the SDKs read it.
 //!
 //! Operations are stored as they are serialised here, so add fields, and change none.
 
@@ -9,7 +9,8 @@ use serde_with::skip_serializing_none;
 /// Milliseconds since 1970.
 pub type Time = u64;
 
-const LONGEST_DELAY_SECONDS: u64 = 31_622_400;
+/// A year, which is also the longest execution.
+pub const LONGEST_DELAY_SECONDS: u64 = 31_622_400;
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
@@ -34,35 +35,26 @@ pub enum Status {
     Succeeded,
     Failed,
     Cancelled,
+    TimedOut,
+    Stopped,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
-#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub enum Action {
-    Start,
-    Succeed,
-    Fail,
-    Retry,
-    Cancel,
-}
+impl Status {
+    /// As Lambda names it in an execution. All that has not ended is running.
+    pub fn of_execution(self) -> &'static str {
+        match self {
+            Self::Started | Self::Pending | Self::Ready => "RUNNING",
+            Self::Succeeded => "SUCCEEDED",
+            Self::Failed => "FAILED",
+            Self::TimedOut => "TIMED_OUT",
+            Self::Cancelled | Self::Stopped => "STOPPED",
+        }
+    }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Update {
-    pub id: String,
-    pub r#type: Kind,
-    pub action: Action,
-    parent_id: Option<String>,
-    name: Option<String>,
-    sub_type: Option<String>,
-    pub payload: Option<String>,
-    error: Option<Value>,
-    #[serde(default)]
-    context_options: Value,
-    #[serde(default)]
-    step_options: Value,
-    #[serde(default)]
-    wait_options: Value,
+    pub fn parse_of_execution(name: &str) -> Option<Self> {
+        let all = [Self::Started, Self::Succeeded, Self::Failed, Self::TimedOut, Self::Stopped];
+        all.into_iter().find(|status| status.of_execution() == name)
+    }
 }
 
 #[skip_serializing_none]
@@ -79,83 +71,70 @@ pub struct Operation {
     pub sub_type: Option<String>,
     /// A step's attempts that have ended.
     pub attempts: u32,
-    /// When a wait ends, or a step may run again.
+    /// When a wait ends, a step may run again, or a callback times out.
     pub due: Option<Time>,
-    /// Of the execution itself.
+    /// Of the execution itself, or of a chained invoke.
     pub input: Option<String>,
     pub result: Option<String>,
     pub error: Option<Value>,
     pub replay_children: Option<bool>,
+    pub callback_id: Option<String>,
+    pub timeout_seconds: Option<u64>,
+    pub heartbeat_seconds: Option<u64>,
+    /// The function that a chained invoke calls. The next three are passed to it.
+    pub function: Option<String>,
+    pub tenant_id: Option<String>,
+    pub client_context: Option<String>,
+    pub trace: Option<String>,
 }
 
 impl Operation {
-    /// What `update` makes of `before`, or why it is not allowed.
-    pub fn updated(before: Option<&Self>, update: Update, now: Time) -> Result<Self, String> {
-        let Update { id, r#type: kind, action, parent_id, name, sub_type, .. } = update;
-        let fresh = || Self { id, kind, parent_id, name, sub_type, started: now, ..Self::default() };
-        let mut after = before.cloned().unwrap_or_else(fresh);
-        let due = |seconds: &Value| match seconds.as_f64().map(f64::ceil) {
-            Some(seconds) if (0.0..=LONGEST_DELAY_SECONDS as f64).contains(&seconds) => Ok(now + seconds as u64 * 1000),
-            _ => Err(format!("a delay must be given, and be at most {LONGEST_DELAY_SECONDS} seconds")),
-        };
-        let is_open = after.kind == kind && matches!(after.status, Status::Started | Status::Ready);
-        (after.status, after.due) = match (kind, action) {
-            (Kind::Callback, _) => {
-                return Err("sqs-bridge host does not support callbacks; poll with a wait for a condition".into());
-            }
-            (Kind::ChainedInvoke, _) => {
-                return Err(
-                    "sqs-bridge host does not support chained invokes; call the other function in a step".into()
-                );
-            }
-            (Kind::Wait, Action::Start) if before.is_none() => {
-                (Status::Started, Some(due(&update.wait_options["WaitSeconds"])?))
-            }
-            (Kind::Wait, Action::Cancel) if is_open => (Status::Cancelled, after.due),
-            (Kind::Step | Kind::Context, Action::Start) if is_open => (Status::Started, None),
-            (Kind::Step, Action::Retry) if is_open => {
-                (Status::Pending, Some(due(&update.step_options["NextAttemptDelaySeconds"])?))
-            }
-            (Kind::Step | Kind::Context | Kind::Execution, Action::Succeed) if is_open => (Status::Succeeded, None),
-            (Kind::Step | Kind::Context | Kind::Execution, Action::Fail) if is_open => (Status::Failed, None),
-            _ => {
-                return Err(format!(
-                    "{action:?} is not allowed for a {kind:?} that is {:?}; is the handler deterministic?",
-                    after.status
-                ));
-            }
-        };
-        if action != Action::Start {
-            // A wait for a condition keeps its state in the result, from one attempt to the next.
-            after.result = update.payload.or(after.result.filter(|_| action == Action::Retry));
-            after.error = update.error;
-            after.attempts = after.attempts.saturating_add(1);
-            after.ended = (action != Action::Retry).then_some(now);
-            after.replay_children = update.context_options["ReplayChildren"].as_bool();
-        }
-        Ok(after)
-    }
-
     /// When time alone will change it.
     pub fn timer(&self) -> Option<Time> {
-        self.due.filter(|_| matches!(self.status, Status::Started | Status::Pending))
+        self.due.filter(|_| self.is_open())
     }
 
-    pub fn fire(&mut self) {
-        (self.status, self.ended) =
-            if self.kind == Kind::Wait { (Status::Succeeded, self.due) } else { (Status::Ready, None) };
+    pub fn is_open(&self) -> bool {
+        matches!(self.status, Status::Started | Status::Pending)
+    }
+
+    /// As it is once its timer has fired.
+    pub fn fired(&self) -> Self {
+        match self.kind {
+            Kind::Wait => Self { status: Status::Succeeded, ended: self.due, ..self.clone() },
+            Kind::Callback => {
+                let error = match self.due == self.callback_deadline() {
+                    true => error_object("Callback.Timeout", "the callback was not answered in time"),
+                    false => error_object("Callback.Heartbeat", "the callback's heartbeat did not come in time"),
+                };
+                Self { status: Status::TimedOut, ended: self.due, error: Some(error), ..self.clone() }
+            }
+            _ => Self { status: Status::Ready, ..self.clone() },
+        }
+    }
+
+    /// When a callback times out if its last sign of life is at `heartbeat`.
+    pub fn callback_due(&self, heartbeat: Time) -> Option<Time> {
+        self.heartbeat_seconds
+            .map(|seconds| heartbeat + seconds * 1000)
+            .into_iter()
+            .chain(self.callback_deadline())
+            .min()
+    }
+
+    fn callback_deadline(&self) -> Option<Time> {
+        self.timeout_seconds.map(|seconds| self.started + seconds * 1000)
     }
 
     /// About its size as JSON.
     pub fn bytes(&self) -> usize {
-        let texts = [&self.input, &self.result, &self.name, &self.parent_id, &self.sub_type].into_iter().flatten();
+        let names = [&self.name, &self.parent_id, &self.sub_type, &self.function, &self.tenant_id, &self.trace];
+        let texts = names.into_iter().chain([&self.input, &self.result, &self.client_context]).flatten();
         200 + texts.map(String::len).sum::<usize>() + self.error.as_ref().map_or(0, |error| error.to_string().len())
     }
 
     pub fn to_wire(&self, unit: TimeUnit) -> Value {
-        let time = |time: Option<Time>| {
-            time.map(|time| if unit == TimeUnit::Seconds { json!(time as f64 / 1000.0) } else { json!(time) })
-        };
+        let time = |time: Option<Time>| time.map(|time| unit.show(time));
         let (details_key, details) = match self.kind {
             Kind::Step => (
                 "StepDetails",
@@ -166,7 +145,11 @@ impl Operation {
                 "ContextDetails",
                 json!({"ReplayChildren": self.replay_children, "Result": self.result, "Error": self.error}),
             ),
-            _ => ("ExecutionDetails", json!({"InputPayload": self.input})),
+            Kind::Callback => {
+                ("CallbackDetails", json!({"CallbackId": self.callback_id, "Result": self.result, "Error": self.error}))
+            }
+            Kind::ChainedInvoke => ("ChainedInvokeDetails", json!({"Result": self.result, "Error": self.error})),
+            Kind::Execution => ("ExecutionDetails", json!({"InputPayload": self.input})),
         };
         without_nulls(json!({
             "Id": self.id, "ParentId": self.parent_id, "Name": self.name, "Type": self.kind, "SubType": self.sub_type,
@@ -181,6 +164,17 @@ impl Operation {
 pub enum TimeUnit {
     Milliseconds,
     Seconds,
+}
+
+impl TimeUnit {
+    pub fn show(self, time: Time) -> Value {
+        if self == Self::Seconds { json!(time as f64 / 1000.0) } else { json!(time) }
+    }
+}
+
+/// An error in the form that the durable API has.
+pub fn error_object(kind: &str, message: &str) -> Value {
+    json!({"ErrorType": kind, "ErrorMessage": message})
 }
 
 pub fn without_nulls(mut object: Value) -> Value {
