@@ -35,6 +35,8 @@ class Host:
     def __init__(self, child, log):
         self.child, self.log = child, log
         self.url = eventually(lambda: re.search(r"taking calls at (\S+)", log()))[1]
+        admin = re.search(r"serving Lambda's API at (\S+)", log())
+        self.admin_url = admin and admin[1]
 
     def request(self, method, path, body=None, headers=None):
         connection = http.client.HTTPConnection(self.url.split("/")[2], timeout=90)
@@ -53,7 +55,7 @@ class Host:
         return response.headers.get("X-Amz-Function-Error", response.status), json.loads(body)
 
     def metric(self, start):
-        lines = self.request("GET", "/metrics")[1].splitlines()
+        lines = re.sub(r'function="\w+",?', "", self.request("GET", "/metrics")[1]).splitlines()
         return sum(float(line.split()[-1]) for line in lines if line.startswith(f"sqs_bridge_host_{start}"))
 
 

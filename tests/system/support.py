@@ -7,8 +7,9 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from http import HTTPStatus
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -112,6 +113,35 @@ def function(handler, host="127.0.0.1"):
     with function_server(handler, (host, 0)) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://{host}:{server.server_port}/"
+        server.shutdown()
+
+
+@contextmanager
+def recording_proxy(endpoint, intercept=lambda _: None):
+    """Gives its URL, and the headers of each request so far. `intercept(request)` may give a status to answer with."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def forward(self):
+            requests.append(self.headers)
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, headers, reply = intercept(self), [("Content-Length", "0")], b""
+            if not status:
+                with closing(HTTPConnection(endpoint.removeprefix("http://"), timeout=60)) as connection:
+                    connection.request(self.command, self.path, body, dict(self.headers))
+                    response = connection.getresponse()
+                    status, headers, reply = response.status, response.getheaders(), response.read()
+            self.send_response_only(status)
+            for header in headers:
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(reply)
+
+        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", requests
         server.shutdown()
 
 

@@ -1,6 +1,7 @@
 """`sqs-bridge host --durable` with AWS's own durable SDK, unchanged."""
 
 import os
+import shutil
 import signal
 import time
 import uuid
@@ -8,41 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import support
+from durable_bench import Api, event
 from hosting import host, node, python
 from support import depth, eventually
-
-
-def event(body):
-    return {"Records": [{"messageId": "1", "body": body}]}
-
-
-class Bench:
-    """Hosts that share a store and a file of notes."""
-
-    def __init__(self, folder):
-        self.folder, self.state, self.runtime = folder, f"file://{folder}/state", python
-        # With a folder for a store, the pod needs no AWS identity.
-        self.env = {"NOTES": folder, "AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None, "HOME": folder}
-        self.env["HTTP_PROXY"] = "http://127.0.0.1:1"
-
-    def host(self, *options, handler="workflows.handler", **more):
-        return host(self.runtime(handler), "--durable", f"--state={self.state}", *options, env=self.env, **more)
-
-    def notes(self, column=0):
-        file = self.folder / "notes"
-        return [line.split()[column] for line in file.read_text().splitlines()] if file.exists() else []
-
-    def gaps(self):
-        times = [float(each) for each in self.notes(1)]
-        return [later - earlier for earlier, later in zip(times, times[1:], strict=False)]
-
-    def stored(self):
-        return list(self.folder.glob("state/*/*"))
-
-
-@pytest.fixture
-def bench(tmp_path):
-    return Bench(tmp_path)
 
 
 @pytest.fixture(params=[python, node])
@@ -50,18 +19,8 @@ def each_sdk(bench, request):
     bench.runtime = request.param
 
 
-@pytest.fixture
-def moto(bench):
-    """Moves the bench's store to S3."""
-    with support.moto() as endpoint:
-        s3 = support.sqs_client(endpoint, "s3")
-        s3.create_bucket(Bucket="state", CreateBucketConfiguration={"LocationConstraint": support.REGION})
-        bench.state, bench.env = "s3://state/orders", {"NOTES": bench.folder, "AWS_ENDPOINT_URL_S3": endpoint}
-        yield endpoint
-
-
 def test_a_step_that_fails_twice_succeeds_after_its_delays(each_sdk, bench):
-    with bench.host() as running:
+    with bench.host("--retention=1s") as running:
         assert running.call(event("recovers")) == (200, {"value": "done"})
         assert [gap >= delay for gap, delay in zip(bench.gaps(), [1, 2], strict=True)] == [True, True]
         assert running.metric("step_retries_total") == 2
@@ -93,7 +52,7 @@ def test_a_wait_holds_no_worker(bench):
         assert running.call({"Records": [{"body": '{"id": 2, "coolOffSeconds": 1}'}]}) == (200, None)
         assert long.result()[1]["errorType"] == "Sandbox.Timedout"
         assert [running.log().count(f"shipping order {n}") for n in (1, 2)] == [0, 1]
-    with bench.host("--keep-state=1s"):
+    with bench.host("--keep-state=1s", "--retention=1s"):
         eventually(lambda: not bench.stored())
 
 
@@ -131,19 +90,33 @@ def test_tokens_are_good_once_and_a_repeated_request_gets_the_same_reply(bench):
         assert result == {"isReplayed": True, "reused": "Invalid checkpoint token", "page": [1, "1"]}
 
 
-def test_callbacks_and_chained_invokes_are_refused_in_words(bench):
+def test_a_success_is_not_run_again_but_one_that_lists_a_failure_is(bench):
+    with bench.host(handler="workflows.lists_failures") as running:
+        for body, runs in [("good", 1), ("good", 1), ("bad", 2), ("bad", 3)]:
+            assert (running.call(event(body))[0], len(bench.notes())) == (200, runs)
+
+
+@pytest.mark.parametrize(
+    ("workflow", "rest"), [("gated", ["middle", "last"]), ("waits", ["after"]), ("recovers", ["attempt"] * 3)]
+)
+def test_checkpoints_of_version_1_resume(workflow, rest, bench):
+    shutil.copytree(support.ROOT / "tests/data/checkpoints-1", bench.folder / "state")
+    (bench.folder / "gate").touch()
+    (bench.folder / "notes").write_text("attempt\n" * (workflow == "recovers"))
     with bench.host() as running:
-        for workflow in ["callback", "invokes"]:
-            assert "does not support" in running.call(event(workflow))[1]["errorMessage"]
+        assert (running.call(event(workflow))[0], bench.notes()) == (200, rest)
+        assert running.metric('replays_total{cause="redelivery"') == 1
+    with bench.host("--keep-state=1s", "--retention=1s"):
+        eventually(lambda: not bench.stored())
 
 
 def test_a_killed_worker_and_a_timed_out_one_repeat_no_finished_step(each_sdk, bench):
-    for options, interrupt in [
-        ([], lambda: os.kill(int(bench.notes(2)[-1]), signal.SIGKILL)),
-        (["--timeout=5s"], list),
+    for number, options, interrupt in [
+        (1, [], lambda: os.kill(int(bench.notes(2)[-1]), signal.SIGKILL)),
+        (2, ["--timeout=5s"], list),
     ]:
         with bench.host(*options) as running, ThreadPoolExecutor() as pool:
-            call = pool.submit(running.call, event("gated"))
+            call = pool.submit(running.call, event("gated", first_id=number))
             eventually(lambda: "middle" in bench.notes())
             interrupt()
             assert (call.result()[0], bench.notes()) == (200, ["first", "middle", "middle", "last"])
@@ -151,19 +124,20 @@ def test_a_killed_worker_and_a_timed_out_one_repeat_no_finished_step(each_sdk, b
         (bench.folder / "notes").unlink()
 
 
-def test_a_second_call_takes_over_and_the_step_under_way_is_not_repeated(bench):
+def test_a_second_call_joins_the_first_and_the_step_under_way_is_not_repeated(bench):
     with bench.host(workers=2) as running, ThreadPoolExecutor() as pool:
         eventually(lambda: running.metric("workers") == 2)
         first = pool.submit(running.call, event("gated"))
         eventually(lambda: "middle" in bench.notes())
-        assert running.call(event("gated"))[0] == 429
+        second = pool.submit(running.call, event("gated"))
+        eventually(lambda: running.metric("open_executions") == 2)
         (bench.folder / "gate").touch()
-        assert (first.result()[1]["errorType"], running.call(event("gated"))[0]) == ("ExecutionMoved", 200)
+        assert (first.result()[0], second.result()[0]) == (200, 200)
     assert bench.notes() == ["first", "middle", "last"]
 
 
-def test_after_a_killed_host_the_redelivery_resumes_from_s3(each_sdk, bench, moto):
-    sqs = support.sqs_client(moto)
+def test_after_a_killed_host_the_redelivery_resumes_from_s3(each_sdk, bench, s3_state):
+    sqs = support.sqs_client(s3_state)
     url = sqs.create_queue(QueueName="orders", Attributes={"VisibilityTimeout": "2"})["QueueUrl"]
     support.send_all(sqs, url, ["gated"])
     with (
@@ -178,23 +152,65 @@ def test_after_a_killed_host_the_redelivery_resumes_from_s3(each_sdk, bench, mot
     assert bench.notes() == ["first", "middle", "middle", "last"]
 
 
-def test_a_host_that_was_taken_over_cannot_go_on_even_after_the_end(bench, moto):
+def test_a_host_that_was_taken_over_cannot_go_on_even_after_the_end(bench, s3_state):
     with bench.host() as first, bench.host() as second, ThreadPoolExecutor() as pool:
         stuck = pool.submit(first.call, event("gated"))
         eventually(lambda: "middle" in bench.notes())
-        # The SDK stores a step's start in the background, and a take-over that meets that write gives way.
-        status, reply = second.call(event("gated"))
-        if status != 200:
-            assert (reply["errorType"], second.call(event("gated"))[0]) == ("ExecutionMoved", 200)
+        assert second.call(event("gated"))[0] == 200
         (bench.folder / "gate").touch()
-        assert stuck.result()[1]["errorType"] == "ExecutionMoved"
+        # It has the result if the other host had finished by the time that it noticed.
+        status, reply = stuck.result()
+        assert status == 200 or reply["errorType"] == "ExecutionMoved"
     assert bench.notes() == ["first", "middle", "middle", "last"]
 
 
-def test_sigterm_hands_a_waiting_execution_to_another_pod(bench, moto):
+def test_sigterm_hands_a_waiting_execution_to_another_pod(bench, s3_state):
     with bench.host() as first, bench.host() as second, ThreadPoolExecutor() as pool:
         call = pool.submit(first.call, event("waits"))
         eventually(lambda: first.metric("invocation_duration_seconds_count") or bench.notes())
         first.child.terminate()
         assert (call.result()[0], second.call(event("waits"))[0]) == (503, 200)
     assert bench.notes() == ["before", "after"] and bench.gaps()[0] >= 2
+
+
+def test_a_call_that_only_waits_is_let_go_by_a_poller_that_drains(bench):
+    with support.embedded_queue() as endpoint, bench.host() as running:
+        sqs = support.sqs_client(endpoint)
+        url, _ = support.queue_with_dead_letters(sqs, "orders", 2)
+        spec = {"queue": {"url": url}, "target": {"url": running.url, "timeout": "1h"}, "batchSize": 1}
+        spec["filters"] = [{"pattern": '{"body": ["approval"]}'}]
+        support.send_all(sqs, url, ["approval"])
+        with support.bridge(spec) as poller:
+            [callback_id] = bench.callback_ids()
+            poller.terminate()
+            # The noise ends each long poll, which would otherwise hold the drain up for 20 s.
+            eventually(lambda: support.send_all(sqs, url, ["noise"]) or poller.poll() == 0)
+        with support.bridge(spec) as poller:
+            eventually(lambda: running.metric("open_executions") == 1)
+            # This is its last try, so the drain waits for it.
+            poller.terminate()
+            Api(running.url).approve(callback_id)
+            eventually(lambda: support.send_all(sqs, url, ["noise"]) or poller.poll() == 0)
+        assert bench.notes() == ["before", callback_id, "after"]
+        assert running.metric('calls_total{result="ok"') == 1
+
+
+def test_a_store_that_takes_no_writes_makes_the_host_unready_until_it_does(bench):
+    state = bench.folder / "state"
+    with bench.host() as running:
+        state.rename(bench.folder / "away")
+        state.write_text("no folder can be made in here")
+        eventually(lambda: running.call(event("waits"))[0] == 503 and not running.is_ready())
+        assert "checkpoints cannot be stored" in running.request("GET", "/readyz")[1]
+        state.unlink()
+        eventually(running.is_ready)
+        assert running.call(event("waits"))[0] == 200
+
+
+def test_a_bucket_in_another_region_is_signed_for_that_region(bench, s3_state):
+    bench.env["AWS_REGION"] = "us-west-2"
+    with support.recording_proxy(s3_state) as (proxy, requests):
+        bench.env["AWS_ENDPOINT_URL_S3"] = proxy
+        with bench.host():
+            scopes = {headers["Authorization"].split("/")[2] for headers in requests if "Authorization" in headers}
+    assert scopes == {support.REGION}

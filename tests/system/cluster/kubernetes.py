@@ -139,9 +139,9 @@ def python_deployment(name, script, *arguments, replicas=1):
     return borrowing_deployment(name, [sys.executable, "-B", Path(__file__).with_name(script), *arguments], replicas)
 
 
-def hosted_function(folder, handler, workers, replicas=2):
+def hosted_function(folder, handler, workers, replicas=2, options=()):
     """The Deployment and Service `f`: pods that run a Python handler, with the host as their PID 1."""
-    host = [support.BINARY, "host", f"--workers={workers}", "--", *python(handler)]
+    host = [support.BINARY, "host", f"--workers={workers}", *options, "--", *python(handler)]
     deployment = borrowing_deployment("f", ["/usr/bin/env", "-C", folder, *host], replicas)
     deployment["spec"]["template"]["metadata"]["labels"]["sqsbridge.io/host"] = "true"
     [container] = deployment["spec"]["template"]["spec"]["containers"]

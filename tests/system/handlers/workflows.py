@@ -92,17 +92,45 @@ def gated(context):
     context.step(lambda _: note("last"))
 
 
+def approval(context):
+    """The note after the first is the callback's id."""
+    context.step(lambda _: note("before"), "reserve")
+    answer = context.wait_for_callback(lambda callback_id, _: note(callback_id), "approval")
+    context.step(lambda _: note("after"))
+    return answer
+
+
+def answers_itself(context):
+    """Its callback is answered at the URL in the file `peer`, while the step that asks for it is still running."""
+
+    def submit(callback_id, _):
+        note("submit")
+        peer = boto3.client("lambda", endpoint_url=(FOLDER / "peer").read_text())
+        peer.send_durable_execution_callback_success(CallbackId=callback_id, Result=b"quick")
+
+    return context.wait_for_callback(submit)
+
+
+CALLEES_EVENT = {"Records": [{"body": "approval"}]}
 WORKFLOWS = {
     "recovers": lambda context: flaky(context, 2),
     "exhausts": lambda context: flaky(context, 9),
-    "callback": lambda context: context.create_callback().result(),
-    "invokes": lambda context: context.invoke("other", {}),
-} | {each.__name__: each for each in [outside, waits, tidies, combines, large, gated]}
+    "invokes": lambda context: context.invoke(
+        "arn:aws:lambda:eu-west-1:111122223333:function:other:live", CALLEES_EVENT
+    ),
+} | {each.__name__: each for each in [outside, waits, tidies, combines, large, gated, approval, answers_itself]}
 
 
 @durable_execution
 def handler(event, context):
     return {"value": WORKFLOWS[event["Records"][0]["body"]](context)}
+
+
+@durable_execution
+def lists_failures(event, context):
+    context.step(lambda _: note("ran"))
+    bad = [record for record in event["Records"] if record["body"] == "bad"]
+    return {"batchItemFailures": [{"itemIdentifier": record["messageId"]} for record in bad]}
 
 
 def tokens(event, _):
