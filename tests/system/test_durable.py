@@ -1,11 +1,13 @@
 """`sqs-bridge host --durable` with AWS's own durable SDK, unchanged."""
 
 import os
+import re
 import shutil
 import signal
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import support
@@ -96,15 +98,26 @@ def test_a_success_is_not_run_again_but_one_that_lists_a_failure_is(bench):
             assert (running.call(event(body))[0], len(bench.notes())) == (200, runs)
 
 
+def copy_as_recent(source, destination):
+    """An execution ends a year after its start, so the fixture's times are moved to a minute ago."""
+    shift = int(time.time() * 1000) - 1799338806000 - 60_000
+    times = re.compile(r'("(?:started|ended|due)":)(\d+)')
+    Path(destination).write_text(
+        times.sub(lambda found: f"{found[1]}{int(found[2]) + shift}", Path(source).read_text())
+    )
+
+
 @pytest.mark.parametrize(
-    ("workflow", "rest"), [("gated", ["middle", "last"]), ("waits", ["after"]), ("recovers", ["attempt"] * 3)]
+    ("number", "workflow", "rest"),
+    [(1, "gated", ["middle", "last"]), (2, "waits", ["after"]), (3, "recovers", ["attempt"] * 3)],
 )
-def test_checkpoints_of_version_1_resume(workflow, rest, bench):
-    shutil.copytree(support.ROOT / "tests/data/checkpoints-1", bench.folder / "state")
+def test_checkpoints_of_version_1_resume(number, workflow, rest, bench):
+    """Commit 991ed5d wrote them, and was killed in a step, in a wait, and before a retry."""
+    shutil.copytree(support.ROOT / "tests/data/checkpoints-1", bench.folder / "state", copy_function=copy_as_recent)
     (bench.folder / "gate").touch()
     (bench.folder / "notes").write_text("attempt\n" * (workflow == "recovers"))
     with bench.host() as running:
-        assert (running.call(event(workflow))[0], bench.notes()) == (200, rest)
+        assert (running.call(event(workflow, first_id=number))[0], bench.notes()) == (200, rest)
         assert running.metric('replays_total{cause="redelivery"') == 1
     with bench.host("--keep-state=1s", "--retention=1s"):
         eventually(lambda: not bench.stored())

@@ -130,6 +130,7 @@ def test_a_chained_invoke_outlasts_its_callee_and_runs_none_of_its_steps_again(b
 def test_what_fails_is_stopped_or_times_out_becomes_a_dead_letter_that_can_be_redriven(bench, sqs):
     url, dead = support.queue_with_dead_letters(sqs, "orders", 5)
     binary = {"raw": {"DataType": "Binary", "BinaryValue": b"\x00\xff"}}
+    bench.env["HTTP_PROXY"] = None
     with (
         bench.host("--execution-timeout=8s") as running,
         support.bridge({"queue": {"url": url}, "target": {"url": running.url, "invocation": "Event"}}),
