@@ -1379,6 +1379,31 @@ spec:
                   rule: >-
                     has(self.backoff) || (self.initialDelay == '5s' && self.maximumDelay == '15m'
                     && self.jitter == 'Full')
+              s3Payloads:
+                description: >-
+                  Replaces the pointer that one of AWS's extended clients has sent by its payload
+                  from S3, before any filter.
+                nullable: true
+                properties:
+                  buckets:
+                    description: >-
+                      The names of the buckets that may be read, up to 20. A message that points to
+                      any other fails.
+                    items:
+                      pattern: ^[a-z0-9][-a-z0-9.]{1,61}[a-z0-9]$
+                      type: string
+                    maxItems: 20
+                    minItems: 1
+                    type: array
+                  delete:
+                    default: false
+                    description: |-
+                      Deletes an object once its message is processed and deleted. Leave it false if anything else reads the
+                      same objects, such as a topic's other subscribers.
+                    type: boolean
+                required:
+                - buckets
+                type: object
               scaling:
                 default:
                   maximumPollers: 200
@@ -1668,6 +1693,11 @@ spec:
             - fieldPath: .target.invocation
               message: Event would run a FIFO group's messages side by side; use RequestResponse
               rule: "!has(self.target.invocation) || self.target.invocation != 'Event' || !(has(self.queue.url) ? self.queue.url : self.queue.arn).matches('[.]fifo/?$')"
+            - fieldPath: .target.invocation
+              message: >-
+                with Event, a failed execution could not put a large payload in the dead-letter
+                queue; use RequestResponse, or remove s3Payloads
+              rule: "!has(self.s3Payloads) || !has(self.target.invocation) || self.target.invocation != 'Event'"
             - fieldPath: .pods.minReplicas
               message: a pool has one pod; remove minReplicas or the pool
               rule: self.pods.minReplicas == 1 || !has(self.pods.pool)
@@ -1800,9 +1830,10 @@ spec:
                 - sizedBy
                 type: object
               limitedBy:
-                description: "What holds throughput back now, if anything: Pollers, Target, Limits, FifoGroups, Memory or Sqs."
+                description: "What holds throughput back now, if anything: Pollers, Target, Limits, FifoGroups, Memory, Sqs or S3."
                 enum:
                 - Sqs
+                - S3
                 - Target
                 - Limits
                 - FifoGroups

@@ -23,7 +23,7 @@ pub mod mounts;
 pub mod poller;
 pub mod queue;
 pub mod report;
-mod s3;
+pub mod s3;
 pub mod scaling;
 pub mod settings;
 pub mod supervisor;

@@ -29,7 +29,7 @@ pub struct QueueBindingStatus {
     pub backlog: Option<i64>,
     /// Messages sent to the function each second.
     pub events_per_second: Option<i64>,
-    /// What holds throughput back now, if anything: Pollers, Target, Limits, FifoGroups, Memory or Sqs.
+    /// What holds throughput back now, if anything: Pollers, Target, Limits, FifoGroups, Memory, Sqs or S3.
     pub limited_by: Option<LimitedBy>,
     /// The Deployment that target.scale scales.
     pub function: Option<FunctionStatus>,

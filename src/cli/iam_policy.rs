@@ -7,9 +7,9 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 
 use super::print;
-use crate::api::spec::{Auth, QueueRef};
+use crate::api::spec::{Auth, QueueRef, S3Payloads};
 use crate::queue::Operation::{self, ChangeVisibility, Delete, Describe, Receive, Send};
-use crate::queue::QueueAddress;
+use crate::queue::{QueueAddress, partition_of};
 use crate::settings::manifest::{self, Binding};
 
 #[derive(clap::Args)]
@@ -28,7 +28,7 @@ pub struct Args {
     /// The target of a queue's redrive policy, which a manifest does not show; may be repeated
     #[arg(long = "dead-letter-queue", value_parser = queue_arn, value_name = "URL|ARN")]
     dead_letter_queues: Vec<String>,
-    /// Your own KMS key that encrypts a queue; may be repeated
+    /// Your own KMS key that encrypts a queue or its payloads; may be repeated
     #[arg(long = "kms-key", value_parser = key_arn, value_name = "ARN")]
     kms_keys: Vec<String>,
 }
@@ -66,9 +66,15 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let queues = bindings.iter().map(|binding| binding.settings.queue.arn()).collect();
     let dead_letters: BTreeSet<_> = bindings.iter().filter_map(named_queue).chain(args.dead_letter_queues).collect();
     let kms = ["kms:Decrypt"].into_iter().chain((!dead_letters.is_empty()).then_some("kms:GenerateDataKey"));
+    let (buckets, emptied) = (bucket_arns(&bindings, |_| true), bucket_arns(&bindings, |payloads| payloads.delete));
+    let objects_in = |buckets: &BTreeSet<String>| buckets.iter().map(|bucket| format!("{bucket}/*")).collect();
     let statements = [
         statement("Consume", &sqs(&[Receive, Delete, ChangeVisibility, Describe]), &queues),
         statement("DeadLetter", &sqs(&[Send, Describe]), &dead_letters),
+        statement("ReadPayloads", &json!(["s3:GetObject"]), &objects_in(&buckets)),
+        // Without this, S3 answers "denied" for an object that is missing.
+        statement("NoticeMissingPayloads", &json!(["s3:ListBucket"]), &buckets),
+        statement("DeletePayloads", &json!(["s3:DeleteObject"]), &objects_in(&emptied)),
         statement("AssumeRoles", &json!(["sts:AssumeRole", "sts:TagSession"]), &roles),
         statement("Encryption", &kms.collect(), &args.kms_keys.into_iter().collect()),
     ];
@@ -95,6 +101,15 @@ fn choose(bindings: &mut Vec<Binding>, args: &Args) -> anyhow::Result<Option<Str
         "several namespaces have a binding or pool of that name; choose one with -n"
     );
     Ok(pool)
+}
+
+fn bucket_arns(bindings: &[Binding], counts: fn(&S3Payloads) -> bool) -> BTreeSet<String> {
+    let mut arns = BTreeSet::new();
+    for Binding { settings, .. } in bindings {
+        let names = settings.s3_payloads.iter().filter(|payloads| counts(payloads)).flat_map(|each| &each.buckets);
+        arns.extend(names.map(|name| format!("arn:{}:s3:::{name}", partition_of(&settings.queue.region))));
+    }
+    arns
 }
 
 fn queue_arn(text: &str) -> Result<String, String> {

@@ -71,9 +71,23 @@ impl Filters {
         self.index.is_empty()
     }
 
+    /// Whether any filter looks at the field with this path.
+    pub fn look_at(&self, path: &[&str]) -> bool {
+        self.index.has_place(path)
+    }
+
     /// Whether a message is to be delivered. `metadata` gives the JSON of its record without the body.
     /// Each part is decoded only if a filter looks at it.
     pub fn pass<'a>(&self, body: impl FnOnce() -> Cow<'a, str>, metadata: impl FnOnce() -> String) -> bool {
+        self.judge(|| Some(body()), metadata)
+    }
+
+    /// The same for a message whose body is out of reach, so that only its other fields can rule it out.
+    pub fn pass_without_body(&self, metadata: impl FnOnce() -> String) -> bool {
+        self.judge(|| None, metadata)
+    }
+
+    fn judge<'a>(&self, body: impl FnOnce() -> Option<Cow<'a, str>>, metadata: impl FnOnce() -> String) -> bool {
         let index = &self.index;
         if index.is_empty() {
             return true;
@@ -85,7 +99,7 @@ impl Filters {
         let Some(&place) = index.top_level().get("body") else {
             return index.any_matches(&|field| record.matches(field));
         };
-        let body = Body::read(index, place, &body());
+        let body = body().and_then(|text| Body::read(index, place, &text));
         index.any_matches(&|field| {
             if !index.fields_at(place).contains(&field) {
                 return record.matches(field);

@@ -91,6 +91,10 @@ impl Index {
         &self.places[ROOT].children
     }
 
+    pub fn has_place(&self, path: &[&str]) -> bool {
+        path.iter().try_fold(ROOT, |place, name| self.places[place].children.get(*name).copied()).is_some()
+    }
+
     pub fn fields_at(&self, place: PlaceId) -> &[FieldId] {
         &self.places[place].fields
     }

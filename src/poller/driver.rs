@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::memory::{Account, Reservation};
+use super::payloads::transfer;
 use super::pipeline::Pipeline;
 use super::protocol::{Action, Completion, Received, SqsAction, SqsCompletion};
 use super::spans::CallSpans;
@@ -51,7 +52,12 @@ pub async fn run<Q: Queue, T: Target>(poller: &Poller<Q, T>, stop: CancellationT
             pipeline.set_taken(taken.borrow_and_update().clone(), now);
         }
         let target = &remote.setup.target;
-        pipeline.observe(target.endpoints(), target.has_pods(), memory.record(pipeline.memory_usage()));
+        pipeline.observe(
+            target.endpoints(),
+            target.has_pods(),
+            memory.record(pipeline.memory_usage()),
+            memory.last_resort(),
+        );
         if now >= next_report {
             reports.send_replace(remote.report(&mut pipeline, now));
             next_report = now + REPORT_EVERY;
@@ -139,7 +145,7 @@ impl<Q: Queue, T: Target> Remote<Q, T> {
     }
 
     async fn perform(&self, action: Action) -> (Completion, Option<Reservation>) {
-        let mut reservation = None;
+        let (payloads, mut reservation) = (&*self.setup.payloads, None);
         let completion = match action {
             // These futures are large. Unboxed, they would add their size to the task of every call to the function.
             Action::Sqs(action) => Completion::Sqs(Box::pin(self.call_sqs(action, &mut reservation)).await),
@@ -148,10 +154,21 @@ impl<Q: Queue, T: Target> Remote<Q, T> {
                 let result = timeout(CALL_DEADLINE, Box::pin(self.setup.target.refresh())).await;
                 Completion::TargetRefreshed(result.unwrap_or_else(|_| Err(stuck())))
             }
+            Action::FetchPayload(fetch) => {
+                Completion::PayloadFetched(fetch.id, Box::pin(transfer::fetch(payloads, &fetch)).await)
+            }
+            Action::DeletePayloads(delete) => Completion::PayloadsDeleted(transfer::delete(payloads, &delete).await),
             Action::Call(id, call) => {
                 let started = Instant::now();
-                let outcome = timeout(self.call_timeout(), self.setup.target.call(&call)).await;
-                let outcome = outcome.unwrap_or_else(|_| self.timed_out());
+                let post = async {
+                    let outcome = timeout(self.call_timeout(), self.setup.target.call(&call)).await;
+                    outcome.unwrap_or_else(|_| self.timed_out())
+                };
+                let outcome = if call.records.iter().any(|record| record.payload.is_some()) {
+                    Box::pin(transfer::call(payloads, &call, &self.setup.binding.settings.target, post)).await
+                } else {
+                    post.await
+                };
                 if let Some(watcher) = &self.setup.on_call_end {
                     watcher(&self.setup.binding, &call.records, started.elapsed(), &outcome);
                 }

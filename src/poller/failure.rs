@@ -6,6 +6,7 @@ use fastrand::Rng;
 
 use super::retry;
 use crate::report::Problem;
+use crate::s3::payloads::Fault;
 use crate::settings::Settings;
 use crate::target::ItemFailure;
 
@@ -61,6 +62,8 @@ pub struct Cause {
     pub is_permanent: bool,
     /// The function has itself named this message as hopeless, which no outage explains.
     pub is_given_up: bool,
+    /// The function never saw the message, so only a dead letter of ours can tell why it failed.
+    is_unseen: bool,
     retry_after: Option<Duration>,
 }
 
@@ -72,6 +75,7 @@ impl Cause {
             message,
             is_permanent,
             is_given_up: is_permanent,
+            is_unseen: false,
             retry_after,
         }
     }
@@ -83,8 +87,14 @@ impl Cause {
             message: if error_text.is_empty() { problem.message.clone() } else { error_text },
             is_permanent: status.is_some_and(|status| settings.failures.permanent_statuses.contains(&status)),
             is_given_up: false,
+            is_unseen: false,
             retry_after: None,
         }
+    }
+
+    pub fn of_payload(fault: Fault) -> Self {
+        let (code, message) = (fault.to_string(), fault.problem().message);
+        Self { code, message, is_permanent: false, is_given_up: false, is_unseen: true, retry_after: None }
     }
 }
 
@@ -121,7 +131,7 @@ impl FailurePolicy<'_> {
     /// Whether we dead-letter the message ourselves. On FIFO we act before the queue's own policy
     /// would, because that would move the later messages of the group too.
     pub fn gives_up(self, tries: Tries, cause: &Cause) -> bool {
-        let max_receives = self.max_receives.filter(|_| self.settings.queue.is_fifo());
+        let max_receives = self.max_receives.filter(|_| self.settings.queue.is_fifo() || cause.is_unseen);
         Self { max_receives, ..self }.is_final(tries, cause)
     }
 

@@ -57,8 +57,8 @@ impl State {
 
 pub struct Entry {
     pub record: Arc<Record>,
-    /// The SNS envelope that the record was taken out of.
-    pub envelope: Option<Box<Message>>,
+    /// The message as received, if the record shows what was inside its envelope or behind its pointer.
+    pub original: Option<Box<Message>>,
     /// The newest handle, which may be newer than the record's.
     pub receipt: Receipt,
     /// Set on FIFO queues only.
@@ -71,7 +71,7 @@ pub struct Entry {
 
 impl Entry {
     pub fn as_received(&self) -> &Message {
-        self.envelope.as_deref().unwrap_or(&self.record.message)
+        self.original.as_deref().unwrap_or(&self.record.message)
     }
 
     pub fn message_id(&self) -> &str {
@@ -79,7 +79,7 @@ impl Entry {
     }
 
     pub fn footprint(&self) -> usize {
-        self.record.footprint() + self.envelope.as_deref().map_or(0, Message::approximate_size)
+        self.record.footprint() + self.original.as_deref().map_or(0, Message::approximate_size)
     }
 }
 

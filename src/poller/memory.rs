@@ -2,12 +2,12 @@
 //!
 //! | Part of the limit | Used for |
 //! |---|---|
-//! | A quarter | Messages: those that are held, and replies from SQS that are being read. Failed ones may take half of it |
+//! | A quarter | Messages: those that are held, and replies from SQS and payloads from S3 that are being read. Failed ones may take half of it |
 //! | A half, or what the program leaves of it | Open calls, to SQS and to functions |
 //! | The rest | The program, functions' replies, and what the allocator has not yet returned |
 //!
 //! A reply's length is reserved before its body is read, so the bound holds for what really arrives.
-//! So that none is starved, a binding with no work in hand may make one call, and may take one reply out of a second quarter.
+//! So that none is starved, a binding with no work in hand may make one call, and may take one reply or payload out of a second quarter.
 
 use std::sync::Arc;
 
@@ -106,6 +106,11 @@ impl Account {
         }
         // Whatever is freed goes to the replies that wait for it.
         Usage { message_bytes: 0, failed_bytes, calls }
+    }
+
+    /// What is left of the second quarter, for a payload without which its binding could not go on.
+    pub fn last_resort(&self) -> usize {
+        (2 * self.shared.most.message_bytes).saturating_sub(self.shared.books.lock().total.message_bytes)
     }
 
     /// Whether the process has other pollers.

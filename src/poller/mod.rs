@@ -8,7 +8,9 @@
 //!                             Hold: failed messages, until it is clear what is at fault
 //! ```
 //!
-//! Each of the four keeps its state to itself, and `pipeline` passes messages between them. None of
+//! A message that points to S3 keeps its place in the dispatcher while `payloads` reads it.
+//!
+//! Each part keeps its state to itself, and `pipeline` passes messages between them. None of
 //! them reads a clock or does I/O: `driver` performs their actions and brings back the results.
 
 mod dispatcher;
@@ -19,6 +21,7 @@ mod hold;
 mod in_flight;
 mod memory;
 mod meter;
+mod payloads;
 mod pipeline;
 mod problem;
 mod protocol;
@@ -37,6 +40,7 @@ pub use self::memory::MemoryBudget;
 use self::pipeline::Pipeline;
 use crate::queue::Queue;
 use crate::report::{Claim, Report};
+use crate::s3::payloads::Payloads;
 use crate::scaling::Share;
 use crate::settings::manifest::Binding;
 use crate::target::{Outcome, Record, Target};
@@ -46,6 +50,7 @@ use crate::telemetry::BindingMetrics;
 pub struct Setup<Q, T> {
     pub queue: Q,
     pub target: T,
+    pub payloads: Arc<dyn Payloads>,
     pub binding: Binding,
     /// The pollers that this process may have.
     pub share: Share,

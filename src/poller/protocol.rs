@@ -5,10 +5,12 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::in_flight::Key;
+use super::payloads::{Delete, Fetch, FetchId, Fetched};
 use crate::queue::{
     EntryResult, Message, Operation, Outgoing, QueueAddress, QueueError, QueueInfo, Receipt, ReceiveRequest,
 };
 use crate::report::Problem;
+use crate::s3::payloads::PayloadError;
 use crate::target::{Call, Outcome};
 
 /// Numbers the calls to a function, in the order in which they start.
@@ -20,12 +22,16 @@ pub enum Action {
     Sqs(SqsAction),
     RefreshTarget,
     Call(CallId, Call),
+    FetchPayload(Fetch),
+    DeletePayloads(Delete),
 }
 
 pub enum Completion {
     Sqs(SqsCompletion),
     TargetRefreshed(Result<(), Problem>),
     Called(CallId, Outcome),
+    PayloadFetched(FetchId, Result<Fetched, PayloadError>),
+    PayloadsDeleted(Result<(), Problem>),
 }
 
 pub enum SqsAction {

@@ -15,7 +15,9 @@ use uuid::Uuid;
 
 use super::fate::{Fate, Fates};
 use super::protocol::CallId;
+use crate::queue::pointer::Pointer;
 use crate::queue::trace;
+use crate::s3::payloads::PayloadError;
 use crate::settings::manifest::Binding;
 use crate::target::{Outcome, Record};
 use crate::telemetry::MOST_MESSAGES_IN_SPAN;
@@ -48,6 +50,7 @@ struct Call {
 struct Message {
     id: Arc<str>,
     attempt: u32,
+    pointer: Option<Pointer>,
     fate: Option<Fate>,
 }
 
@@ -96,6 +99,7 @@ impl CallSpans {
             let message = |record: &Arc<Record>| Message {
                 id: record.message.message_id.clone(),
                 attempt: record.message.receive_count(),
+                pointer: record.payload.as_ref().map(|payload| payload.pointer.clone()),
                 fate: None,
             };
             self.open
@@ -115,7 +119,10 @@ impl CallSpans {
             Outcome::Answered { failed } => {
                 ("ItemFailed".into(), format!("the function lists {} of the messages as failed", failed.len()))
             }
-            Outcome::Failed { problem, .. } => (problem.reason.to_string(), problem.message.clone()),
+            Outcome::NoPayload(PayloadError::Unavailable(problem)) | Outcome::Failed { problem, .. } => {
+                (problem.reason.to_string(), problem.message.clone())
+            }
+            Outcome::NoPayload(PayloadError::Undeliverable(fault)) => (fault.to_string(), fault.problem().message),
             Outcome::Refused(refusal) => (refusal.problem.reason.to_string(), refusal.problem.message.clone()),
         };
         call.span.set_attribute(KeyValue::new("error.type", code));
@@ -156,12 +163,16 @@ impl Drop for Call {
         if self.messages.len() > MOST_MESSAGES_IN_SPAN {
             self.messages.sort_by_key(|message| matches!(message.fate, Some(Fate::Done)));
         }
-        for Message { id, attempt, fate } in self.messages.drain(..) {
+        for Message { id, attempt, pointer, fate } in self.messages.drain(..) {
             let mut attributes = vec![
                 KeyValue::new(MESSAGE_ID, id),
                 KeyValue::new("sqs_bridge.try", i64::from(attempt)),
                 KeyValue::new("sqs_bridge.fate", fate.as_ref().map_or("held", Fate::name)),
             ];
+            if let Some(Pointer { bucket, key, size }) = pointer {
+                attributes.extend([KeyValue::new("aws.s3.bucket", bucket), KeyValue::new("aws.s3.key", key)]);
+                attributes.push(KeyValue::new("sqs_bridge.payload.bytes", size as i64));
+            }
             if let Some(fate) = fate {
                 attributes.extend(fate.code().map(|code| KeyValue::new("sqs_bridge.failure.code", code.to_owned())));
                 let delay = fate.delay_seconds().map(|seconds| seconds as i64);

@@ -107,7 +107,7 @@ impl QueueAddress {
         }
     }
 
-    fn is_emulated(&self) -> bool {
+    pub fn is_emulated(&self) -> bool {
         let is_aws = |endpoint: &String| {
             PARTITIONS.iter().any(|(.., plain, dual)| endpoint.ends_with(plain) || endpoint.ends_with(dual))
         };

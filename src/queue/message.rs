@@ -131,6 +131,24 @@ impl Body {
         Self(serde_json::to_string(text).expect("every string has a JSON form").into())
     }
 
+    /// The length that [`Self::as_json`] would have.
+    pub fn json_length(text: &str) -> usize {
+        let escape_length = |byte| match byte {
+            b'"' | b'\\' | b'\n' | b'\r' | b'\t' | 0x08 | 0x0c => 1,
+            0..0x20 => 5,
+            _ => 0,
+        };
+        text.len() + text.bytes().map(escape_length).sum::<usize>() + 2
+    }
+
+    /// Like [`Self::new`], but never holds more than two copies of a large text.
+    pub fn of_large(text: String, json_length: usize) -> Self {
+        let mut json = Vec::with_capacity(json_length);
+        serde_json::to_writer(&mut json, &text).expect("every string has a JSON form");
+        drop(text);
+        Self(str::from_utf8(&json).expect("JSON is UTF-8").into())
+    }
+
     /// `json` must start and end with a quote.
     pub(super) fn of_json(json: &str) -> Self {
         let body = Self(json.into());
@@ -179,6 +197,13 @@ impl fmt::Debug for Body {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_json_length_of_every_character_is_foreseen() {
+        for text in ('\0'..'\u{3000}').map(String::from) {
+            assert_eq!(Body::json_length(&text), Body::new(&text).as_json().len(), "{text:?}");
+        }
+    }
 
     #[test]
     fn a_body_of_needless_escapes_is_shrunk_to_fit_an_event() {

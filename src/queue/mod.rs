@@ -7,6 +7,7 @@ mod error;
 pub mod failure;
 mod message;
 mod outgoing;
+pub mod pointer;
 mod raw_reply;
 pub mod receive_reply;
 mod reply;

@@ -81,6 +81,7 @@ pub struct Demand {
 #[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, Ord, PartialEq, PartialOrd, Serialize)]
 pub enum LimitedBy {
     Sqs,
+    S3,
     Target,
     Limits,
     FifoGroups,
@@ -89,5 +90,6 @@ pub enum LimitedBy {
 }
 
 impl LimitedBy {
-    pub const ALL: [Self; 6] = [Self::Sqs, Self::Target, Self::Limits, Self::FifoGroups, Self::Memory, Self::Pollers];
+    pub const ALL: [Self; 7] =
+        [Self::Sqs, Self::S3, Self::Target, Self::Limits, Self::FifoGroups, Self::Memory, Self::Pollers];
 }

@@ -44,6 +44,12 @@ pub enum Reason {
     CannotExtendVisibility,
     InFlightLimit,
 
+    // Payloads in S3.
+    S3Unavailable,
+    S3AccessDenied,
+    PayloadUndeliverable,
+    PayloadDeleteFailed,
+
     // Dead letters.
     NoDeadLetterQueue,
     DeadLetterFailed,

@@ -30,6 +30,7 @@ pub struct Settings {
     pub batching_window: Duration,
     pub filters: Filters,
     pub unwrap_sns: bool,
+    pub s3_payloads: Option<spec::S3Payloads>,
     pub capacity: Capacity,
     pub failures: Failures,
     pub log_level: Option<spec::LogLevel>,
@@ -68,6 +69,7 @@ impl Settings {
             batching_window,
             filters: filters(&spec.filters)?,
             unwrap_sns: spec.unwrap_sns,
+            s3_payloads: spec.s3_payloads.as_ref().map(|payloads| s3_payloads(payloads, is_async)).transpose()?,
             capacity,
             log_level: spec.log_level,
             pool: spec.pods.pool.as_deref().map(pool_name).transpose()?,
@@ -116,6 +118,24 @@ fn filters(filters: &[spec::Filter]) -> Result<Filters, Invalid> {
             .map_err(|error| Invalid::new(format!("filters[{index}].pattern"), error.to_string()))
     };
     Ok(Filters::new(&filters.iter().enumerate().map(parse).collect::<Result<Vec<_>, _>>()?))
+}
+
+fn s3_payloads(payloads: &spec::S3Payloads, is_async: bool) -> Result<spec::S3Payloads, Invalid> {
+    if is_async {
+        let problem = "with Event, a failed execution could not put a large payload in the dead-letter queue; use \
+                       RequestResponse, or remove s3Payloads";
+        return Err(Invalid::new("target.invocation", problem));
+    }
+    if !(1..=20).contains(&payloads.buckets.len()) {
+        return Err(Invalid::new("s3Payloads.buckets", "must list from 1 to 20 buckets"));
+    }
+    for (index, name) in payloads.buckets.iter().enumerate() {
+        if object_name("", name).is_err() || !(3..=63).contains(&name.len()) {
+            let problem = format!("{name:?} is not a bucket's name; give the name alone, such as orders-payloads");
+            return Err(Invalid::new(format!("s3Payloads.buckets[{index}]"), problem));
+        }
+    }
+    Ok(payloads.clone())
 }
 
 fn auth(auth: spec::Auth) -> Result<spec::Auth, Invalid> {

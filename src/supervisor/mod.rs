@@ -10,6 +10,7 @@ pub mod pod;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 use tracing::info;
@@ -20,6 +21,7 @@ use self::peers::Asker;
 use crate::poller::{CallWatcher, MemoryBudget, Setup};
 use crate::queue::{Identity, SqsClients};
 use crate::report::Claim;
+use crate::s3::Buckets;
 use crate::scaling::Share;
 use crate::settings::manifest::Binding;
 use crate::target::{HttpTarget, ReplyMemory, Route};
@@ -83,7 +85,9 @@ impl Supervisor {
         let Job { binding, route, identity, mounts, share, version } = job;
         let queue = self.clients.queue(&binding.settings.queue, &identity).await;
         let target = HttpTarget::new(route, &binding.settings, mounts, self.reply_memory.clone());
-        let setup = Setup { queue, target, binding, share, version, on_call_end: self.on_call_end.clone() };
+        let buckets = binding.settings.s3_payloads.as_ref().map_or(&[][..], |payloads| &payloads.buckets);
+        let payloads = Arc::new(Buckets::new(buckets, &binding.settings.queue, identity));
+        let setup = Setup { queue, target, payloads, binding, share, version, on_call_end: self.on_call_end.clone() };
         let Binding { namespace, name, settings } = &setup.binding;
         let mut namesakes = self.members.iter().filter(|member| member.is_named(namespace, name));
         if let Some(member) = namesakes.clone().find(|member| !member.is_leaving() && member.reads(&settings.queue)) {

@@ -11,10 +11,15 @@ use bytes_utils::SegmentedBuf;
 use serde::{Serialize, Serializer};
 use serde_with::skip_serializing_none;
 
+use crate::queue::pointer::Pointer;
 use crate::queue::{Attribute, Body, Message};
+use crate::s3::payloads::Fault;
 
 /// Lambda's limit on a serialised event.
 pub const MAX_EVENT_BYTES: usize = 6 << 20;
+
+/// What the buffers of one streamed payload take at most.
+pub const STREAM_BYTES: usize = 1 << 20;
 
 const OPEN: &str = r#"{"Records":["#;
 const BETWEEN_RECORDS: &str = "},";
@@ -38,6 +43,24 @@ pub struct Record {
     pub message: Message,
     /// The record's JSON up to its body, which comes last.
     head: Bytes,
+    /// Present if the message pointed to S3, and the binding follows such pointers.
+    pub payload: Option<Box<Payload>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Payload {
+    pub pointer: Pointer,
+    pub state: PayloadState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PayloadState {
+    /// The message cannot be sent yet.
+    Awaited,
+    InBody,
+    /// It stays in S3, and each call streams it from there.
+    Streamed,
+    Undeliverable(Fault),
 }
 
 impl Record {
@@ -46,7 +69,19 @@ impl Record {
         serde_json::to_writer(&mut head, &Metadata::new(&message, source)).expect("strings and maps have a JSON form");
         head.pop();
         head.extend(br#","body":"#);
-        Self { message, head: head.into() }
+        Self { message, head: head.into(), payload: None }
+    }
+
+    pub fn with_payload(self, pointer: Pointer, state: PayloadState) -> Self {
+        Self { payload: Some(Payload { pointer, state }.into()), ..self }
+    }
+
+    pub fn with_receive_count(&self, count: u32, source: &Source) -> Self {
+        Self { payload: self.payload.clone(), ..Self::new(self.message.clone().with_receive_count(count), source) }
+    }
+
+    pub fn payload_state(&self) -> Option<PayloadState> {
+        self.payload.as_ref().map(|payload| payload.state)
     }
 
     /// The bytes that this record adds to an event.
@@ -61,7 +96,8 @@ impl Record {
 
     /// Roughly the memory that holding this record takes: its metadata is there rendered and parsed.
     pub fn footprint(&self) -> usize {
-        self.size() + self.head.len() + 1536
+        let buffers = if self.payload_state() == Some(PayloadState::Streamed) { STREAM_BYTES } else { 0 };
+        self.size() + self.head.len() + 1536 + buffers
     }
 }
 

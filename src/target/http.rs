@@ -8,10 +8,13 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use bytes_utils::SegmentedBuf;
-use http::header::{CONTENT_TYPE, HOST, USER_AGENT};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, USER_AGENT};
 use http::uri::{Builder, Scheme};
 use http::{HeaderMap, HeaderValue, Method, Request, Uri};
-use http_body_util::Full;
+use http_body_util::{Either, Full, StreamBody};
+use hyper::body::Frame;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_timeout::TimeoutConnector;
 use hyper_util::client::legacy::Client;
@@ -25,7 +28,7 @@ use super::body::{ReplyMemory, SMALL_REPLY_BYTES, read_explanation};
 use super::host_protocol::{self, DEAD_LETTER_QUEUE, INVOCATION_TYPE, PROGRESS};
 use super::reply::{failing, is_unsuccessful, judge_body, judge_unsuccessful, unreachable};
 use super::tls::Trust;
-use super::{Call, Endpoints, Outcome, Record, Target, event, headers, progress};
+use super::{Call, Endpoints, Outcome, Target, event, headers, progress};
 use crate::api::spec::Format;
 use crate::report::{Claim, PodUse, Problem, Reason, with_causes};
 use crate::settings::{Destination, HeaderText, Settings, TargetSettings};
@@ -39,7 +42,8 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
 /// For the lookup of the name, the connection and the TLS handshake together.
 const SETUP_DEADLINE: Duration = Duration::from_secs(10);
 
-type Payload = Full<SegmentedBuf<Bytes>>;
+type Chunks = SegmentedBuf<Bytes>;
+type RequestBody = Either<Full<Chunks>, StreamBody<BoxStream<'static, Result<Frame<Chunks>, Problem>>>>;
 
 /// Where calls go.
 pub struct Route {
@@ -67,7 +71,7 @@ pub struct HttpTarget {
 /// What calls use between one refresh and the next. Its connections end with it, so that a Service
 /// gets to spread new ones over its pods as they are now.
 struct Session {
-    client: Client<TimeoutConnector<HttpsConnector<HttpConnector>>, Payload>,
+    client: Client<TimeoutConnector<HttpsConnector<HttpConnector>>, RequestBody>,
     headers: HeaderMap,
     trust: Trust,
     tls: ClientConfig,
@@ -125,15 +129,22 @@ impl HttpTarget {
         }
     }
 
-    fn request(&self, url: Uri, mut headers: HeaderMap, records: &[Arc<Record>]) -> Request<Payload> {
-        let body = match (self.settings.format, records) {
+    fn request(&self, url: Uri, mut headers: HeaderMap, call: &Call) -> Request<RequestBody> {
+        let body = match (self.settings.format, &call.records[..]) {
             (Format::Message, [only]) => {
                 headers::add_sqsd(&mut headers, &only.message, &self.queue_name);
-                [Bytes::from(only.message.body.text().into_owned())].into_iter().collect()
+                let chunks = |bytes| Chunks::from_iter([bytes]);
+                match call.stream.lock().take() {
+                    Some(object) => {
+                        headers.insert(CONTENT_LENGTH, object.size.into());
+                        Either::Right(StreamBody::new(object.chunks.map_ok(chunks).map_ok(Frame::data).boxed()))
+                    }
+                    None => Either::Left(Full::new(chunks(only.message.body.text().into_owned().into()))),
+                }
             }
-            _ => event(records),
+            (_, records) => Either::Left(Full::new(event(records))),
         };
-        let mut request = Request::new(Full::new(body));
+        let mut request = Request::new(body);
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (Method::POST, url, headers);
         request
     }
@@ -161,7 +172,7 @@ impl HttpTarget {
 
     async fn post(&self, session: &Session, url: Uri, call: &Call) -> Outcome {
         let records = &call.records;
-        let request = self.request(url, self.call_headers(session, call), records);
+        let request = self.request(url, self.call_headers(session, call), call);
         let (mut head, mut incoming) = match session.client.request(request).await {
             Ok(response) => response.into_parts(),
             Err(error) if error.is_connect() => return unreachable(&with_causes(&error)),

@@ -17,6 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use opentelemetry::trace::SpanContext;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
@@ -25,7 +26,8 @@ pub use self::endpoints::Endpoints;
 pub use self::http::{HttpTarget, Route};
 use crate::queue::QueueAddress;
 use crate::report::{Claim, PodUse, Problem, Reason};
-pub use event::{EVENT_OVERHEAD, MAX_EVENT_BYTES, Record, Source, event};
+use crate::s3::payloads::{Object, PayloadError};
+pub use event::{EVENT_OVERHEAD, MAX_EVENT_BYTES, Payload, PayloadState, Record, STREAM_BYTES, Source, event};
 
 pub struct Call {
     pub request_id: Uuid,
@@ -36,6 +38,8 @@ pub struct Call {
     pub draining: Option<CancellationToken>,
     /// For a host that takes the messages over.
     pub dead_letter_queue: Option<Box<QueueAddress>>,
+    /// The payload of its one record, if that is streamed. The target takes it from here.
+    pub stream: Mutex<Option<Object>>,
 }
 
 /// What came of one call.
@@ -47,6 +51,8 @@ pub enum Outcome {
     Refused(Refusal),
     /// A durable execution was only waiting when the poller began to drain. A redelivery resumes it.
     LetGo,
+    /// The function never had the whole payload of the call's one record.
+    NoPayload(PayloadError),
     /// The function may have run, but nothing is known to be done.
     Failed {
         problem: Problem,

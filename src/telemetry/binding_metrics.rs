@@ -33,6 +33,9 @@ pub struct BindingMetrics {
     /// In the order of [`Operation`].
     sqs_calls: [IntCounter; 5],
     sqs_errors: IntCounterVec,
+    payloads: IntCounterVec,
+    pub payload_bytes: IntCounter,
+    s3_errors: IntCounterVec,
     pub oldest_seconds: Gauge,
     pub retention_seconds: Reading,
     pub held_messages: Gauge,
@@ -50,7 +53,7 @@ pub struct BindingMetrics {
     pub wanted_calls: Gauge,
     pub backlog_calls: Gauge,
     /// In the order of [`LimitedBy`].
-    limited_by: [Gauge; 6],
+    limited_by: [Gauge; LimitedBy::ALL.len()],
     /// The series go when the last clone of this does.
     _scope: Metrics,
 }
@@ -78,6 +81,9 @@ impl BindingMetrics {
             deleted: ["processed", "filtered", "dead_lettered"].map(|reason| deleted.with_label_values(&[reason])),
             call_seconds: new.durations("call_duration_seconds", "How long calls take, refusals aside.")?,
             end_to_end_seconds: new.durations("end_to_end_seconds", "From a processed message's send to its delete.")?,
+            payloads: new.counters("payloads_total", "Payloads in S3 that were read, streamed, deleted, left or undeliverable.", &["result"])?,
+            payload_bytes: new.counter("payload_bytes_total", "The size of the payloads that were read or streamed.")?,
+            s3_errors: new.counters("s3_errors_total", "Calls to S3 that failed, and cost no try.", &["reason"])?,
             oldest_seconds: new.gauge("approximate_age_of_oldest_message_seconds", "The queue has a message at least this old.")?,
             retention_seconds: new.reading("message_retention_seconds", "The age at which SQS drops a message.")?,
             held_messages: new.gauge("held_messages", "Messages received, and not yet deleted or given back.")?,
@@ -120,6 +126,14 @@ impl BindingMetrics {
         if let Some(reason) = error {
             self.sqs_errors.with_label_values(&[operation.action(), &reason.to_string()]).inc();
         }
+    }
+
+    pub fn count_payloads(&self, result: &str, count: usize) {
+        self.payloads.with_label_values(&[result]).inc_by(count as u64);
+    }
+
+    pub fn count_s3_error(&self, reason: Reason) {
+        self.s3_errors.with_label_values(&[reason.to_string()]).inc();
     }
 
     pub fn set_limited_by(&self, current: Option<LimitedBy>) {

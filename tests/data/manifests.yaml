@@ -97,6 +97,11 @@
 - {invalid: target.scale, spec: {target: {url: "http://f/", scale: {deployment: f, maxReplicas: 5, callsPerPod: 4}}}}
 - {invalid: target.scale.maxReplicas, spec: {target: {service: {name: f}, scale: {deployment: f, minReplicas: 6, maxReplicas: 5, callsPerPod: 4}}}}
 - {invalid: target.scale.idleAfter, spec: {target: {service: {name: f}, scale: {deployment: f, maxReplicas: 5, callsPerPod: 4, idleAfter: 0s}}}}
+- {spec: {s3Payloads: {buckets: [orders-payloads, a.b], delete: true}}}
+- {invalid: s3Payloads.buckets, spec: {s3Payloads: {buckets: []}}}
+- {invalid: "s3Payloads.buckets[1]", spec: {s3Payloads: {buckets: [abc, "s3://orders"]}}}
+- {invalid: "s3Payloads.buckets[0]", spec: {s3Payloads: {buckets: ["*"]}}}
+- {invalid: target.invocation, spec: {s3Payloads: {buckets: [abc]}, target: {url: "http://f/", invocation: Event}}}
 - {spec: {target: {url: "http://f/", invocation: Event}}}
 - {invalid: target.invocation, spec: {queue: {url: "http://sqs/1/q.fifo"}, target: {url: "http://f/", invocation: Event}}}
 - {invalid: target.invocation, spec: {target: {url: "http://f/", invocation: Event, format: Message}}}

@@ -21,6 +21,7 @@ use super::status::QueueBindingStatus;
 
 const DURATION: &str = r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$";
 const OBJECT_NAME: &str = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
+const BUCKET: &str = r"^[a-z0-9][-a-z0-9.]{1,61}[a-z0-9]$";
 const KEY: &str = r"^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$";
 const HTTP_URL: &str = r"^https?://[^/@?#\s]+([/?][^#\s]*)?$";
 
@@ -67,6 +68,11 @@ const HTTP_URL: &str = r"^https?://[^/@?#\s]+([/?][^#\s]*)?$";
         "rule": "!has(self.target.invocation) || self.target.invocation != 'Event' || !(has(self.queue.url) ? self.queue.url : self.queue.arn).matches('[.]fifo/?$')",
         "fieldPath": ".target.invocation",
         "message": "Event would run a FIFO group's messages side by side; use RequestResponse",
+    },
+    {
+        "rule": "!has(self.s3Payloads) || !has(self.target.invocation) || self.target.invocation != 'Event'",
+        "fieldPath": ".target.invocation",
+        "message": "with Event, a failed execution could not put a large payload in the dead-letter queue; use RequestResponse, or remove s3Payloads",
     },
     {
         "rule": "self.pods.minReplicas == 1 || !has(self.pods.pool)",
@@ -133,6 +139,8 @@ pub struct QueueBindingSpec {
     /// Other messages pass untouched.
     #[serde(default)]
     pub unwrap_sns: bool,
+    /// Replaces the pointer that one of AWS's extended clients has sent by its payload from S3, before any filter.
+    pub s3_payloads: Option<S3Payloads>,
     /// Capacity, in pollers. One poller is 10 concurrent calls.
     #[serde(default)]
     pub scaling: Scaling,
@@ -157,6 +165,17 @@ pub enum LogLevel {
     Warn,
     Info,
     Debug,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+pub struct S3Payloads {
+    /// The names of the buckets that may be read, up to 20. A message that points to any other fails.
+    #[schemars(length(min = 1, max = 20), inner(regex(pattern = BUCKET)))]
+    pub buckets: Vec<String>,
+    /// Deletes an object once its message is processed and deleted. Leave it false if anything else reads the
+    /// same objects, such as a topic's other subscribers.
+    #[serde(default)]
+    pub delete: bool,
 }
 
 /// An event filter, as in Lambda's FilterCriteria.

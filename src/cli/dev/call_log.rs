@@ -60,6 +60,7 @@ fn describe(records: &[Arc<Record>], duration: Duration, outcome: &Outcome) -> S
         Outcome::Failed { problem, error_text, .. } => {
             format!("failed in {time}: {subject}: {error_text} ({})", problem.message)
         }
+        Outcome::NoPayload(error) => format!("not delivered: {subject}: {}", error.problem()),
         Outcome::LetGo => format!("left waiting after {time}: {subject}"),
         Outcome::Refused(refusal) => format!("refused: {subject}: {}", refusal.problem.message),
     }

@@ -76,7 +76,7 @@ pub fn undone(execution: &Execution, records: &[Record]) -> Vec<Undone> {
                 .collect()
         }
         Outcome::Failed { problem, .. } => all(&problem.reason.to_string(), &problem.message),
-        Outcome::Refused(_) | Outcome::LetGo => Vec::new(),
+        Outcome::Refused(_) | Outcome::LetGo | Outcome::NoPayload(_) => Vec::new(),
     }
 }
 

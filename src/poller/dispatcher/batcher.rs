@@ -19,6 +19,14 @@ pub struct Waiting {
     pub alone: bool,
     /// It keeps its place, but is not sent until it is resumed.
     pub is_paused: bool,
+    /// It keeps its place until its payload has come from S3.
+    pub lacks_payload: bool,
+}
+
+impl Waiting {
+    fn must_wait(&self) -> bool {
+        self.is_paused || self.lacks_payload
+    }
 }
 
 #[derive(Default)]
@@ -60,7 +68,7 @@ pub struct Batcher {
     /// The messages that could go in a call now.
     ready: BTreeMap<Key, Waiting>,
     ready_bytes: usize,
-    /// The paused messages that have no group.
+    /// The messages that must wait and have no group.
     paused: HashMap<Key, Waiting>,
     groups: HashMap<GroupId, GroupQueue>,
 }
@@ -76,17 +84,13 @@ impl Batcher {
         }
     }
 
-    /// Changes the batch size, and each message's size to what `size_of` gives. All keep their places.
-    pub fn resize(&mut self, batch_size: usize, size_of: impl Fn(Key) -> usize) {
+    /// All messages keep their places.
+    pub fn set_batch_size(&mut self, batch_size: usize) {
         self.batch_size = batch_size;
-        let groups: Vec<_> = self.groups.keys().cloned().collect();
-        groups.iter().for_each(|group| self.close(group));
-        let behind = self.groups.values_mut().flat_map(|queue| &mut queue.behind);
-        for (key, entry) in self.ready.iter_mut().chain(&mut self.paused).chain(behind) {
-            entry.size = size_of(*key);
+        for group in self.groups.keys().cloned().collect::<Vec<_>>() {
+            self.close(&group);
+            self.advance(&group);
         }
-        self.ready_bytes = self.ready.values().map(|entry| entry.size).sum();
-        groups.iter().for_each(|group| self.advance(group));
     }
 
     /// How many messages could go in a call now.
@@ -135,7 +139,7 @@ impl Batcher {
 
     pub fn push(&mut self, key: Key, entry: Waiting) {
         match entry.group.clone() {
-            None if entry.is_paused => drop(self.paused.insert(key, entry)),
+            None if entry.must_wait() => drop(self.paused.insert(key, entry)),
             None => self.make_ready(key, entry),
             Some(group) => {
                 self.groups.entry(group.clone()).or_default().behind.insert(key, entry);
@@ -147,13 +151,33 @@ impl Batcher {
     /// Does nothing to a message that is not paused.
     pub fn resume(&mut self, key: Key, group: Option<&GroupId>) {
         if let Some(entry) = self.paused.remove(&key) {
-            self.make_ready(key, Waiting { is_paused: false, ..entry });
+            self.push(key, Waiting { is_paused: false, ..entry });
         } else if let Some(group) = group
             && let Some(entry) = self.groups.get_mut(group).and_then(|queue| queue.behind.get_mut(&key))
         {
             entry.is_paused = false;
             self.advance(group);
         }
+    }
+
+    /// Changes a message, which keeps its place.
+    pub fn change(&mut self, key: Key, group: Option<&GroupId>, change: impl FnOnce(&mut Waiting)) {
+        if let Some(group) = group {
+            self.close(group);
+            self.groups.get_mut(group).and_then(|queue| queue.behind.get_mut(&key)).map(change);
+            self.advance(group);
+        } else if let Some(mut entry) = self.paused.remove(&key).or_else(|| self.unready(key)) {
+            change(&mut entry);
+            self.push(key, entry);
+        }
+    }
+
+    /// Whether nothing of its group has to go before this message.
+    pub fn is_first(&self, key: Key, group: &GroupId) -> bool {
+        self.groups.get(group).is_some_and(|queue| {
+            let is_open = !queue.is_blocked && queue.sent.is_empty() && queue.ready.is_empty();
+            is_open && queue.behind.keys().next() == Some(&key)
+        })
     }
 
     /// Cuts a batch of at most `most` messages and `most_bytes`, or else one message. With `keeps_groups_whole`, it leaves out a
@@ -236,7 +260,7 @@ impl Batcher {
     fn advance(&mut self, group: &GroupId) {
         while let Some(queue) = self.groups.get_mut(group).filter(|queue| queue.sent.is_empty() && !queue.is_blocked) {
             if queue.ready.len() >= self.batch_size
-                || queue.behind.first_key_value().is_some_and(|(_, next)| next.is_paused)
+                || queue.behind.first_key_value().is_some_and(|(_, next)| next.must_wait())
             {
                 return;
             }
@@ -289,7 +313,7 @@ mod tests {
             let now = Instant::now();
             let mut batcher = Batcher::new(batch_size);
             for (key, &(group, size, alone)) in (0..).zip(&messages) {
-                batcher.push(key, Waiting { size, arrived: now, group: Some(group.to_string().into()), alone, is_paused: false });
+                batcher.push(key, Waiting { size, arrived: now, group: Some(group.to_string().into()), alone, is_paused: false, lacks_payload: false });
             }
             let (mut open, mut sent) = (Vec::<Batch>::new(), Vec::new());
             loop {

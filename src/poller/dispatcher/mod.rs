@@ -42,7 +42,7 @@ use super::protocol::{Action, CallId, Demand};
 use crate::report::Problem;
 use crate::scaling::Share;
 use crate::settings::Settings;
-use crate::target::Call;
+use crate::target::{Call, PayloadState, Record};
 use crate::telemetry::BindingMetrics;
 
 /// With more refused batches waiting than this, beside a second's worth, a refusal slows calls down more.
@@ -123,7 +123,7 @@ impl Dispatcher {
         }
     }
 
-    /// Open calls go on as they are. What waits is cut into batches again, from its records as they now are.
+    /// Open calls go on as they are. What waits is cut into batches again.
     pub fn reconfigure(&mut self, settings: Arc<Settings>, share: Share, table: &InFlight, now: Instant) {
         let is_another_function = settings.target.destination != self.settings.target.destination;
         self.limiter.reconfigure(&settings, share, is_another_function, now);
@@ -134,7 +134,7 @@ impl Dispatcher {
         for batch in self.retries.take_all() {
             self.put_back(&batch, table, now);
         }
-        self.batcher.resize(self.settings.batch_size, |key| table[key].record.size());
+        self.batcher.set_batch_size(self.settings.batch_size);
     }
 
     /// Breaks up a batch whose messages wait again.
@@ -157,13 +157,36 @@ impl Dispatcher {
     pub fn push(&mut self, key: Key, Placement { alone, is_paused }: Placement, table: &InFlight, now: Instant) {
         let entry = &table[key];
         let ready_before = self.batcher.ready();
-        self.batcher.push(
-            key,
-            Waiting { size: entry.record.size(), arrived: now, group: entry.group.clone(), alone, is_paused },
-        );
-        if !is_paused {
+        let mut waiting =
+            Waiting { size: 0, arrived: now, group: entry.group.clone(), alone, is_paused, lacks_payload: false };
+        describe(&mut waiting, &entry.record);
+        let must_wait = is_paused || waiting.lacks_payload;
+        self.batcher.push(key, waiting);
+        if !must_wait {
             self.traffic.message_arrived(entry.record.message.approximate_size(), self.batcher.ready() > ready_before);
         }
+    }
+
+    /// Takes in that a queued message has a new record.
+    pub fn record_changed(&mut self, key: Key, table: &InFlight, now: Instant) {
+        let (entry, ready_before, mut has_arrived) = (&table[key], self.batcher.ready(), false);
+        self.batcher.change(key, entry.group.as_ref(), |waiting| {
+            let lacked_payload = waiting.lacks_payload;
+            describe(waiting, &entry.record);
+            has_arrived = lacked_payload && !waiting.lacks_payload;
+            // A batching window counts from the receive, but a batch with none lingers from now on.
+            if has_arrived && self.settings.batching_window.is_zero() {
+                waiting.arrived = now;
+            }
+        });
+        if has_arrived {
+            self.traffic.message_arrived(entry.record.message.approximate_size(), self.batcher.ready() > ready_before);
+        }
+    }
+
+    /// Whether no other message has to go before this one.
+    pub fn is_next(&self, key: Key, table: &InFlight) -> bool {
+        table[key].group.as_ref().is_none_or(|group| self.batcher.is_first(key, group))
     }
 
     pub fn resume(&mut self, key: Key, table: &InFlight) {
@@ -280,7 +303,9 @@ impl Dispatcher {
         let deadline = now + self.settings.target.timeout;
         batch.keys.iter().for_each(|key| table.transition_leaving_alone(*key, State::Calling, Some(deadline)));
         let records = batch.keys.iter().map(|key| table[*key].record.clone()).collect();
-        self.metrics.invoked.inc_by(batch.keys.len() as u64);
+        if !matches!(table[batch.keys[0]].record.payload_state(), Some(PayloadState::Undeliverable(_))) {
+            self.metrics.invoked.inc_by(batch.keys.len() as u64);
+        }
         let request_id = uuid::Builder::from_random_bytes(self.rng.u128(..).to_ne_bytes()).into_uuid();
         if tracing::enabled!(tracing::Level::DEBUG) {
             for entry in batch.keys.iter().map(|key| &table[*key]) {
@@ -292,7 +317,14 @@ impl Dispatcher {
         self.calls.insert(self.latest_call, OpenCall { batch, history, request_id, permit, started: now, deadline });
         Action::Call(
             self.latest_call,
-            Call { request_id, records, trace: None, draining: None, dead_letter_queue: None },
+            Call {
+                request_id,
+                records,
+                trace: None,
+                draining: None,
+                dead_letter_queue: None,
+                stream: Default::default(),
+            },
         )
     }
 
@@ -377,4 +409,10 @@ impl Dispatcher {
             }
         }
     }
+}
+
+fn describe(waiting: &mut Waiting, record: &Record) {
+    let state = record.payload_state();
+    (waiting.size, waiting.lacks_payload) = (record.size(), state == Some(PayloadState::Awaited));
+    waiting.alone |= matches!(state, Some(PayloadState::Streamed | PayloadState::Undeliverable(_)));
 }

@@ -11,6 +11,7 @@ use super::{Batch, Dispatcher, OpenCall};
 use crate::poller::in_flight::{InFlight, Key, State};
 use crate::poller::protocol::CallId;
 use crate::report::{Problem, Reason};
+use crate::s3::payloads::PayloadError;
 use crate::target::{Outcome, Refusal};
 
 /// A larger `Retry-After` is more likely a mistake than a plan.
@@ -24,12 +25,14 @@ pub struct Ended {
 }
 
 pub enum CallResult {
-    /// The function took the call, or refuses these very messages and no others.
+    /// The function took the call, or these very messages are refused or undeliverable, and no others.
     Ended(Ended, Outcome),
     /// These messages wait to be sent again.
     Refused(Vec<Key>),
     /// These wait, and are to be given back.
     LetGo(Vec<Key>),
+    /// These wait, because S3 failed while their payload was being streamed.
+    PayloadLost(Vec<Key>, Problem),
 }
 
 impl Dispatcher {
@@ -47,6 +50,13 @@ impl Dispatcher {
         let (ending, reason, failed) = match &outcome {
             Outcome::Refused(refusal) => return self.refused(id, call, refusal.clone(), table, now),
             Outcome::LetGo => return CallResult::LetGo(self.take_back(call, table, now)),
+            Outcome::NoPayload(PayloadError::Unavailable(problem)) => {
+                return CallResult::PayloadLost(self.take_back(call, table, now), problem.clone());
+            }
+            Outcome::NoPayload(PayloadError::Undeliverable(_)) => {
+                self.limiter.end(call.permit, Ending::RefusedForContent, now);
+                return CallResult::Ended(Ended { call: id, batch: call.batch, request_id: call.request_id }, outcome);
+            }
             Outcome::Failed { status: Some(413), .. } if size > 1 => return self.too_large(call, table, now),
             Outcome::Answered { failed } => (Ending::Answered, None, failed.len()),
             Outcome::Failed { problem, .. } if problem.reason == Reason::TargetTimeout => {

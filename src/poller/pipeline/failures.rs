@@ -5,9 +5,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::info;
 
-use super::Parts;
 use super::moves::{self, queue};
 use super::route::Router;
+use super::{Parts, opening};
 use crate::poller::dispatcher::{Ended, Placement};
 use crate::poller::failure::{Cause, Tries};
 use crate::poller::fate::Fate;
@@ -16,7 +16,7 @@ use crate::poller::in_flight::{Key, State};
 use crate::poller::source::{DeadLetter, Return};
 use crate::queue::MAX_BATCH;
 use crate::queue::failure::{self, Failure};
-use crate::target::Record;
+use crate::target::PayloadState;
 use crate::telemetry::DeleteReason;
 
 /// A last try is repeated for at most this many outages, so that poison among more poison still ends.
@@ -188,9 +188,12 @@ fn repost(parts: &mut Parts, key: Key, count: fn(Tries) -> Tries, must_go_alone:
     moves::note_fate(parts, key, Fate::Resent);
     let entry = &parts.table[key];
     let (tries, group) = (count(entry.tries), entry.group.clone());
-    let record = Record::new(entry.record.message.clone().with_receive_count(tries.shown), &parts.origin());
+    let record = entry.record.with_receive_count(tries.shown, &parts.origin());
     parts.table.transition(key, State::Waiting);
     parts.table.update(key, |entry| (entry.tries, entry.record) = (tries, record.into()));
+    if parts.table[key].record.payload_state().is_some_and(|state| state != PayloadState::InBody) {
+        opening::render_again(parts, key);
+    }
     let alone = must_go_alone || parts.goes_alone(tries, now);
     parts.dispatcher.push(key, Placement { alone, is_paused: true }, &parts.table, now);
     match group {

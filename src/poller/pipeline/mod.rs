@@ -6,9 +6,11 @@
 mod failures;
 mod handover;
 mod moves;
+mod opening;
 mod report;
 mod route;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -25,7 +27,8 @@ use super::fate::{Fate, Fates};
 use super::hold::Hold;
 use super::in_flight::{InFlight, State};
 use super::memory::Usage;
-use super::protocol::{Action, Completion};
+use super::payloads::{self, Fetches, Room};
+use super::protocol::{Action, Completion, Demand};
 use super::source::{Event, Source, Urgency};
 use crate::api::spec::Format;
 use crate::queue::{CALL_DEADLINE, QueueAddress};
@@ -33,7 +36,7 @@ use crate::report::{Claim, Report};
 use crate::scaling::Share;
 use crate::settings::Settings;
 use crate::settings::manifest::Binding;
-use crate::target::{self, Call, Record};
+use crate::target::{self, Call, PayloadState, Record};
 use crate::telemetry::BindingMetrics;
 
 /// When FIFO groups are scarce, a delete waits for others for this part of a call's time.
@@ -45,12 +48,14 @@ const EXIT_MARGIN: Duration = Duration::from_secs(2);
 /// After a suspend, what is in hand may still start for this long, so that little stays hidden meanwhile.
 const SUSPEND_AFTER: Duration = Duration::from_millis(1500);
 
-/// The four owners of the poller's state.
+/// The owners of the poller's state.
 struct Parts {
     source: Source,
     table: InFlight,
     dispatcher: Dispatcher,
     hold: Hold,
+    fetches: Fetches,
+    payload_deletes: payloads::Deletes,
     settings: Arc<Settings>,
     drain: Option<Drain>,
     /// Those that the driver has yet to take.
@@ -82,6 +87,15 @@ impl Parts {
         self.table.bytes() > self.hold.whole_bytes()
     }
 
+    fn deletes_payloads(&self) -> bool {
+        self.settings.s3_payloads.as_ref().is_some_and(|payloads| payloads.delete)
+    }
+
+    /// How long a message takes from being asked for to being ready for a call.
+    fn supply_time(&self) -> Duration {
+        self.source.round_trip() + self.fetches.usual_time()
+    }
+
     fn origin(&self) -> target::Source {
         target::Source {
             arn: moves::queue(self).arn.clone(),
@@ -99,8 +113,16 @@ pub struct Pipeline {
     /// When calls stop, if the binding is suspended.
     suspended_from: Option<Instant>,
     endpoints: usize,
-    /// What the process has left, and how many calls of ours were open when that was read.
-    free_memory: (Usage, usize),
+    memory: MemoryReading,
+}
+
+/// What the process had left at one moment, and what this poller was using then.
+#[derive(Default)]
+struct MemoryReading {
+    free: Usage,
+    last_resort: usize,
+    open_calls: usize,
+    reserved_bytes: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -126,6 +148,8 @@ impl Pipeline {
             table: InFlight::default(),
             dispatcher: Dispatcher::new(settings.clone(), share, metrics.clone(), rng, now),
             hold: Hold::default(),
+            fetches: Fetches::new(&mut Rng::with_seed(!seed)),
+            payload_deletes: payloads::Deletes::new(metrics.clone(), &mut Rng::with_seed(!seed)),
             settings: settings.clone(),
             drain: None,
             fates: Fates::new(),
@@ -133,7 +157,7 @@ impl Pipeline {
         let router = Router::new(settings.clone(), metrics.clone(), rng, now);
         let (handover, suspended_from) = (Handover::default(), settings.suspend.then_some(now));
         let reporter = Reporter::new(namespace, name, settings, share, metrics);
-        Self { parts, router, reporter, handover, suspended_from, endpoints: 1, free_memory: Default::default() }
+        Self { parts, router, reporter, handover, suspended_from, endpoints: 1, memory: MemoryReading::default() }
     }
 
     /// Takes on new settings for the same queue. Calls that are open finish as they began.
@@ -167,28 +191,34 @@ impl Pipeline {
     }
 
     /// Takes in how many endpoints the function has, and how much memory the process has left.
-    pub fn observe(&mut self, endpoints: usize, has_pods: bool, free_memory: Usage) {
+    pub fn observe(&mut self, endpoints: usize, has_pods: bool, free: Usage, last_resort: usize) {
         self.parts.dispatcher.set_has_pods(has_pods);
-        (self.endpoints, self.free_memory) = (endpoints, (free_memory, self.memory_usage().calls));
-        self.parts.hold.set_free_bytes(free_memory.failed_bytes);
+        let (open_calls, reserved_bytes) = (self.memory_usage().calls, self.parts.fetches.reserved_bytes());
+        (self.endpoints, self.memory) = (endpoints, MemoryReading { free, last_resort, open_calls, reserved_bytes });
+        self.parts.hold.set_free_bytes(free.failed_bytes);
     }
 
     pub fn memory_usage(&self) -> Usage {
-        let Parts { source, table, dispatcher, hold, .. } = &self.parts;
+        let Parts { source, table, dispatcher, hold, fetches, .. } = &self.parts;
         Usage {
-            message_bytes: table.bytes() + hold.parked_bytes(),
+            message_bytes: table.bytes() + hold.parked_bytes() + fetches.reserved_bytes(),
             failed_bytes: hold.bytes(),
-            calls: source.open_calls() + dispatcher.open_calls(),
+            calls: source.open_calls() + dispatcher.open_calls() + fetches.open_calls(),
         }
     }
 
     fn free_memory(&self) -> Usage {
-        let (free, calls_then) = self.free_memory;
-        Usage { calls: (free.calls + calls_then).saturating_sub(self.memory_usage().calls), ..free }
+        let MemoryReading { free, open_calls, reserved_bytes, .. } = self.memory;
+        Usage {
+            calls: (free.calls + open_calls).saturating_sub(self.memory_usage().calls),
+            message_bytes: (free.message_bytes + reserved_bytes).saturating_sub(self.parts.fetches.reserved_bytes()),
+            ..free
+        }
     }
 
     fn is_short_of_memory(&self) -> bool {
-        self.parts.has_work_in_hand() && self.parts.source.is_short_of_memory(self.free_memory.0)
+        let Parts { source, fetches, .. } = &self.parts;
+        self.parts.has_work_in_hand() && (source.is_short_of_memory(self.memory.free) || fetches.is_short_of_memory())
     }
 
     pub fn next_action(&mut self, now: Instant) -> Option<Action> {
@@ -202,7 +232,24 @@ impl Pipeline {
         if self.is_draining() {
             self.handover.wind_down(self.remaining(), now);
         }
-        self.next_call(now).or_else(|| self.next_sqs_call(now)).or_else(|| self.next_receive(now))
+        self.next_call(now)
+            .or_else(|| self.next_s3_call(now))
+            .or_else(|| self.next_sqs_call(now))
+            .or_else(|| self.next_receive(now))
+    }
+
+    fn next_s3_call(&mut self, now: Instant) -> Option<Action> {
+        if let Some(delete) = self.parts.payload_deletes.next(now) {
+            return Some(Action::DeletePayloads(delete));
+        }
+        let (free, is_suspended) = (self.free_memory(), self.is_suspended(now));
+        let Parts { table, dispatcher, fetches, .. } = &mut self.parts;
+        if is_suspended || (free.calls == 0 && fetches.open_calls() > 0) {
+            return None;
+        }
+        let is_stuck = dispatcher.open_calls() == 0 && dispatcher.ready() == 0;
+        let room = Room { free: free.message_bytes, last_resort: if is_stuck { self.memory.last_resort } else { 0 } };
+        fetches.next(table, room, |key| dispatcher.is_next(key, table), now).map(Action::FetchPayload)
     }
 
     fn next_call(&mut self, now: Instant) -> Option<Action> {
@@ -221,8 +268,9 @@ impl Pipeline {
             self.set_ceilings(now);
         }
         let has_stopped = self.is_draining() || self.parts.settings.suspend || self.is_short_of_memory();
-        let Parts { source, table, dispatcher, .. } = &mut self.parts;
-        dispatcher.next_action(table, Supply { round_trip: source.round_trip(), has_stopped, is_suspended }, now)
+        let has_stopped = has_stopped && self.parts.fetches.open_calls() == 0;
+        let supply = Supply { round_trip: self.parts.supply_time(), has_stopped, is_suspended };
+        self.parts.dispatcher.next_action(&mut self.parts.table, supply, now)
     }
 
     fn set_ceilings(&mut self, now: Instant) {
@@ -251,13 +299,14 @@ impl Pipeline {
     }
 
     fn next_receive(&mut self, now: Instant) -> Option<Action> {
-        if self.parts.settings.suspend || self.is_draining() {
+        if self.parts.settings.suspend || self.is_draining() || self.parts.fetches.is_backed_up() {
             return None;
         }
         let (free_memory, has_work_in_hand) = (self.free_memory(), self.parts.has_work_in_hand());
-        let Parts { source, dispatcher, .. } = &mut self.parts;
-        let demand = dispatcher.demand(source.round_trip(), now)?;
-        source.next_receive(demand, has_work_in_hand, free_memory, now).map(Action::Sqs)
+        let Demand { wanted, most } = self.parts.dispatcher.demand(self.parts.supply_time(), now)?;
+        let coming = self.parts.fetches.coming();
+        let demand = Demand { wanted: wanted.saturating_sub(coming), most: most.saturating_sub(coming) };
+        self.parts.source.next_receive(demand, has_work_in_hand, free_memory, now).map(Action::Sqs)
     }
 
     /// Takes in the result of an action that began at `started`.
@@ -273,13 +322,22 @@ impl Pipeline {
                         moves::drop_lapsed(parts, &keys, now);
                     }
                     CallResult::LetGo(keys) => keys.into_iter().for_each(|key| moves::abandon(parts, key, now)),
+                    CallResult::PayloadLost(keys, problem) => {
+                        keys.iter().for_each(|key| self.router.lose_payload(parts, *key, problem.clone(), now));
+                        moves::drop_lapsed(parts, &keys, now);
+                    }
                 }
             }
+            Completion::PayloadFetched(id, result) => self.router.take_payload(parts, id, result, started, now),
+            Completion::PayloadsDeleted(result) => parts.payload_deletes.ended(result, now),
             Completion::Sqs(completion) => match parts.source.complete(completion, &mut parts.table, started, now) {
                 Some(Event::Received(delivery)) => self.router.admit(parts, delivery, now),
                 Some(Event::VisibilityChanged(findings)) => moves::take_findings(parts, findings, now),
                 Some(Event::DeadLettersSettled(letters)) => self.router.settle_dead_letters(parts, letters, now),
-                None => {}
+                Some(Event::PointersDeleted(pointers)) if parts.deletes_payloads() => {
+                    pointers.into_iter().for_each(|pointer| parts.payload_deletes.push(pointer));
+                }
+                Some(Event::PointersDeleted(_)) | None => {}
             },
         }
     }
@@ -317,6 +375,7 @@ impl Pipeline {
             .wakeups()
             .chain(self.parts.dispatcher.wakeups())
             .chain(drain)
+            .chain([self.parts.fetches.wakeup(), self.parts.payload_deletes.wakeup()])
             .chain(self.parts.hold.wakeups());
         // What is already due is waiting for a completion, not for the clock.
         wakeups.flatten().filter(|time| *time > now).min()
@@ -326,6 +385,7 @@ impl Pipeline {
     pub fn report(&mut self, now: Instant) -> Report {
         self.parts.dispatcher.tick(now);
         self.router.tick(now);
+        self.parts.fetches.tick(&self.parts.table);
         let is_short_of_memory = self.is_short_of_memory();
         self.reporter.rescale(&self.parts, is_short_of_memory, now);
         let claim = self.handover.claim(self.parts.dispatcher.open_calls());
@@ -349,7 +409,8 @@ impl Pipeline {
     }
 
     pub fn is_finished(&self, now: Instant) -> bool {
-        let is_empty = self.parts.table.len() == 0 && self.parts.source.is_at_rest();
+        let is_empty =
+            self.parts.table.len() == 0 && self.parts.source.is_at_rest() && self.parts.payload_deletes.is_at_rest();
         self.parts.drain.is_some_and(|drain| is_empty || now >= drain.ends)
     }
 
@@ -360,5 +421,14 @@ impl Pipeline {
         source.check_invariants(table);
         dispatcher.check_invariants(table);
         table.check_owner("the hold", self.parts.hold.whole_keys(), |state| state == State::Failed);
+        let wanted: BTreeSet<_> = self.parts.fetches.keys().collect();
+        for key in table.keys_where(|_| true) {
+            let is_awaited = table[key].record.payload_state() == Some(PayloadState::Awaited);
+            assert_eq!(
+                is_awaited,
+                table.is_waiting(key) && wanted.contains(&key),
+                "the fetches disagree with the table"
+            );
+        }
     }
 }

@@ -63,7 +63,7 @@ impl Reporter {
             concurrency_limit: dispatcher.concurrency_limit(),
             backlog: source.backlog(),
             limited_by: self.limited_by(parts, is_short_of_memory, now),
-            is_outage: dispatcher.is_held_back() || source.is_failing(),
+            is_outage: dispatcher.is_held_back() || source.is_failing() || parts.fetches.is_failing(),
         };
         self.autoscaler.update(&measurements, now);
     }
@@ -75,6 +75,9 @@ impl Reporter {
         }
         if source.is_failing() {
             return Some(LimitedBy::Sqs);
+        }
+        if parts.fetches.is_failing() {
+            return Some(LimitedBy::S3);
         }
         if let Some(cause) = dispatcher.limited_by(now) {
             return Some(cause);
@@ -94,9 +97,12 @@ impl Reporter {
 
     pub fn report(&self, parts: &mut Parts, is_short_of_memory: bool, now: Instant) -> Report {
         let (message_problem, load) = (parts.source.message_problem(now), self.load(parts, now));
+        let (payload_problem, left_payloads) = (parts.fetches.problem(now), parts.payload_deletes.problem(now));
         let Parts { source, table, dispatcher, hold, .. } = &*parts;
         let degraded = message_problem
             .or_else(|| call_problem(parts, now).filter(|_| !self.settings.suspend))
+            .or(payload_problem)
+            .or(left_payloads)
             .or_else(|| source.lesser_problem());
         let report = Report {
             namespace: self.namespace.clone(),
@@ -127,7 +133,7 @@ impl Reporter {
     fn load(&self, parts: &mut Parts, now: Instant) -> Option<Load> {
         let scale = self.settings.target.scale.as_ref()?;
         let is_doubtful = !self.settings.suspend && self.not_ready(parts).is_some();
-        let Parts { source, dispatcher, hold, .. } = parts;
+        let Parts { source, dispatcher, hold, fetches, .. } = parts;
         if dispatcher.is_behind(now) && dispatcher.open_calls() > 0 {
             source.follow_backlog();
         }
@@ -135,7 +141,7 @@ impl Reporter {
             backlog: source.backlog().unwrap_or_default(),
             time_in_queue: source.time_in_queue(),
             has_failed_messages: hold.len() > 0,
-            is_sqs_the_limit: source.is_the_limit(now),
+            is_sqs_the_limit: source.is_the_limit(now) || fetches.is_failing(),
             most_pollers: self.share.cap,
         };
         Some(Load { is_doubtful, ..dispatcher.measure_load(scale, &outside, now) })

@@ -7,6 +7,7 @@ use fastrand::Rng;
 use tokio::time::Instant;
 use tracing::debug;
 
+use super::opening::{self, passes_filters};
 use super::{Parts, moves};
 use crate::poller::dispatcher::{Ended, Placement};
 use crate::poller::failure::{Cause, Tries};
@@ -14,17 +15,18 @@ use crate::poller::fate::Fate;
 use crate::poller::hold::DOUBT_TIME;
 use crate::poller::in_flight::{Entry, GroupId, Key, State};
 use crate::poller::source::Delivery;
-use crate::queue::{Message, sns};
+use crate::queue::Message;
 use crate::report::Problem;
+use crate::s3::payloads::PayloadError;
 use crate::scaling::Share;
 use crate::settings::Settings;
-use crate::target::{self, ItemFailure, Outcome, Record};
+use crate::target::{self, ItemFailure, Outcome};
 use crate::telemetry::logs::LogRateLimiter;
 use crate::telemetry::{BindingMetrics, DeleteReason};
 
 pub struct Router {
     settings: Arc<Settings>,
-    metrics: BindingMetrics,
+    pub(super) metrics: BindingMetrics,
     pub(super) log_limiter: LogRateLimiter,
     pub(super) rng: Rng,
 }
@@ -51,16 +53,17 @@ impl Router {
                 continue;
             }
             let entry = self.open(message, &origin, parts);
-            let (passes, alone) = (self.passes_filters(&entry.record), parts.goes_alone(entry.tries, now));
+            let (passes, alone) = (passes_filters(&entry.record, &self.settings), parts.goes_alone(entry.tries, now));
             let key = parts.table.insert(entry);
             is_paused = !parts.source.keep_hidden(key, &parts.table, terms, now);
             if passes {
                 parts.dispatcher.push(key, Placement { alone, is_paused }, &parts.table, now);
+                opening::ask_for_payload(parts, key);
             } else {
                 self.filter_out(parts, key, now);
             }
         }
-        if !is_paused {
+        if !is_paused && parts.fetches.coming() == 0 {
             parts.source.note_usable((parts.dispatcher.ready() - ready_before).min(received), received);
         }
     }
@@ -73,24 +76,11 @@ impl Router {
             .is_some_and(|group| parts.dispatcher.knows(group) && parts.policy().last_attempt().is_some());
         let tries = Tries::on_receive(message.receive_count(), is_follower && parts.source.may_change_visibility());
         let (receipt, sent) = (message.receipt_handle.clone(), message.sent_at());
-        let (record, envelope) = self.render(message, origin);
-        Entry { record, envelope, receipt, group, sent, tries, left_alone_until: None }
+        let (record, original) = opening::render(message, &self.settings, origin);
+        Entry { record, original, receipt, group, sent, tries, left_alone_until: None }
     }
 
-    /// Gives the message's record, and the SNS envelope that it was taken out of.
-    fn render(&self, message: Message, origin: &target::Source) -> (Arc<Record>, Option<Box<Message>>) {
-        let inside = if self.settings.unwrap_sns { sns::unwrap(&message) } else { None };
-        match inside {
-            Some(inside) => (Record::new(inside, origin).into(), Some(message.into())),
-            None => (Record::new(message, origin).into(), None),
-        }
-    }
-
-    fn passes_filters(&self, record: &Record) -> bool {
-        self.settings.filters.pass(|| record.message.body.text(), || record.metadata())
-    }
-
-    fn filter_out(&self, parts: &mut Parts, key: Key, now: Instant) {
+    pub(super) fn filter_out(&self, parts: &mut Parts, key: Key, now: Instant) {
         debug!(message_id = parts.table[key].message_id(), "filtered out");
         self.metrics.filtered_out.inc();
         moves::delete(parts, key, DeleteReason::Filtered, now);
@@ -100,15 +90,12 @@ impl Router {
     pub fn reconfigure(&mut self, parts: &mut Parts, share: Share, now: Instant) {
         self.settings = parts.settings.clone();
         let waiting = parts.table.keys_where(|state| state == State::Waiting);
-        for &key in &waiting {
-            let entry = &parts.table[key];
-            let rendered =
-                self.render(entry.as_received().clone().with_receive_count(entry.tries.shown), &parts.origin());
-            parts.table.update(key, |entry| (entry.record, entry.envelope) = rendered);
-        }
+        parts.fetches.start_over();
+        waiting.iter().for_each(|key| opening::render_again(parts, *key));
         parts.dispatcher.reconfigure(self.settings.clone(), share, &parts.table, now);
         for key in waiting {
-            if !self.passes_filters(&parts.table[key].record) {
+            parts.dispatcher.record_changed(key, &parts.table, now);
+            if !passes_filters(&parts.table[key].record, &self.settings) {
                 parts.dispatcher.withdraw_alone(key, &parts.table);
                 self.filter_out(parts, key, now);
             }
@@ -118,8 +105,14 @@ impl Router {
     /// Gives each message of an ended call its fate.
     pub fn settle(&mut self, parts: &mut Parts, ended: &Ended, outcome: Outcome, now: Instant) {
         let keys = &ended.batch.keys;
-        let (is_answer, is_poison) =
-            (matches!(outcome, Outcome::Answered { .. }), matches!(outcome, Outcome::Refused(_)));
+        let (is_answer, is_poison) = (
+            matches!(outcome, Outcome::Answered { .. }),
+            matches!(outcome, Outcome::Refused(_) | Outcome::NoPayload(_)),
+        );
+        if let Outcome::NoPayload(PayloadError::Undeliverable(fault)) = outcome {
+            self.metrics.count_payloads(&fault.to_string(), 1);
+            parts.fetches.note_fault(fault, now);
+        }
         let (mut causes, problem) = self.causes(keys, outcome);
         let (has_success, has_failure) = (causes.len() < keys.len(), !causes.is_empty());
         let is_permanent = causes.values().all(|cause| cause.is_permanent);
@@ -188,7 +181,10 @@ impl Router {
             Outcome::Failed { problem, status, error_text } => {
                 (for_all(Cause::of_call(&problem, status, error_text, &self.settings)), Some(problem))
             }
-            Outcome::LetGo => unreachable!("the dispatcher takes such a call back"),
+            Outcome::NoPayload(PayloadError::Undeliverable(fault)) => (for_all(Cause::of_payload(fault)), None),
+            Outcome::LetGo | Outcome::NoPayload(PayloadError::Unavailable(_)) => {
+                unreachable!("the dispatcher takes such a call back")
+            }
             Outcome::Refused(refusal) => {
                 (for_all(Cause::of_call(&refusal.problem, None, String::new(), &self.settings)), None)
             }

@@ -29,6 +29,7 @@ use super::in_flight::{InFlight, Key, State};
 use super::memory::Usage;
 use super::problem::RecentProblem;
 use super::protocol::{BatchResult, Demand, Received, SqsAction, SqsCompletion};
+use crate::queue::pointer::Pointer;
 use crate::queue::{EntryResult, Message, Operation, QueueAddress, QueueError, QueueInfo, Receipt, ReceiveRequest};
 use crate::report::Reason;
 use crate::settings::Settings;
@@ -42,6 +43,8 @@ const LONGEST_STRETCHED_VISIBILITY: Duration = Duration::from_mins(5);
 pub enum Event {
     Received(Delivery),
     VisibilityChanged(Findings),
+    /// SQS has confirmed the deletes of the processed messages that had these pointers.
+    PointersDeleted(Vec<Pointer>),
     /// Each letter, and whether its copy is now in the dead-letter queue.
     DeadLettersSettled(Vec<(DeadLetter, bool)>),
 }
@@ -158,7 +161,9 @@ impl Source {
             SqsCompletion::DeadLettersDescribed(result) => self.refresh.dead_letters_described(result, now),
             SqsCompletion::PermissionProbed(result) => self.refresh.permission_probed(result.err().as_ref(), now),
             SqsCompletion::Received(request, result) => return self.received(request, result, started, now),
-            SqsCompletion::Deleted(entries, result) => self.deleted(&entries, result, table, started, now),
+            SqsCompletion::Deleted(entries, result) => {
+                return Some(Event::PointersDeleted(self.deleted(&entries, result, table, started, now)));
+            }
             SqsCompletion::DeadLettersSent(keys, result) => {
                 let settled = self.outbox.sent(&keys, &result, now);
                 return Some(self.dead_letters_settled(settled, now));
@@ -222,12 +227,14 @@ impl Source {
         table: &mut InFlight,
         started: Instant,
         now: Instant,
-    ) {
+    ) -> Vec<Pointer> {
+        let mut pointers = Vec::new();
         let results = match result {
             Ok(results) => results,
             Err(error) => {
                 self.deletes.call_failed(&error, self.refresh.has_call_quota(), started, now);
-                return entries.iter().for_each(|(key, _)| self.deletes.send_again(*key, now));
+                entries.iter().for_each(|(key, _)| self.deletes.send_again(*key, now));
+                return pointers;
             }
         };
         self.deletes.call_succeeded();
@@ -251,10 +258,12 @@ impl Source {
             }
             debug!(message_id = entry.message_id(), ?reason, "deleted");
             self.metrics.deleted(reason).inc();
-            if let Some(sent) = entry.sent.filter(|_| reason == DeleteReason::Processed) {
-                self.metrics.end_to_end_seconds.observe(self.ages.seconds_since(sent, now));
+            if reason == DeleteReason::Processed {
+                entry.sent.inspect(|sent| self.metrics.end_to_end_seconds.observe(self.ages.seconds_since(*sent, now)));
+                pointers.extend(entry.record.payload.as_ref().map(|payload| payload.pointer.clone()));
             }
         }
+        pointers
     }
 
     /// Keeps a message of a delivery hidden from now on. Gives false if an event must first confirm that it is.

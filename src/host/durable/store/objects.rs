@@ -174,6 +174,7 @@ async fn bucket(url: &Url) -> anyhow::Result<Arc<dyn ObjectStore>> {
     let credentials = s3::Credentials::new(&Identity::own(), &region).await;
     let client = ClientOptions::new().with_timeout(CALL_DEADLINE);
     let retry = RetryConfig { max_retries: 3, retry_timeout: CALL_DEADLINE, ..RetryConfig::default() };
-    let bucket = s3::open_bucket(url.host_str().unwrap_or_default(), &region, credentials, client, retry).await?;
+    let place = s3::Place { region, emulator: None };
+    let bucket = s3::open_bucket(url.host_str().unwrap_or_default(), &place, credentials, client, retry).await?;
     Ok(Arc::new(PrefixStore::new(bucket, Path::from_url_path(url.path())?.join(FOLDER))))
 }
