@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Buf;
+use futures::TryStreamExt;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use sqs_bridge::queue::Receipt;
 use sqs_bridge::report::{Problem, Reason};
-use sqs_bridge::target::{ItemFailure, Outcome, Record, Refusal, Target, event};
+use sqs_bridge::target::{ItemFailure, Outcome, Payload, PayloadState, Record, Refusal, Target, event};
 use tokio::time::{Instant, sleep};
 
 #[derive(Clone, Debug)]
@@ -163,7 +164,16 @@ impl Target for Function {
 
     async fn call(&self, call: &sqs_bridge::target::Call) -> Outcome {
         let records = &call.records;
-        let name = |record: &Arc<Record>| record.message.body.text().split(' ').next().unwrap().to_owned();
+        let stream = call.stream.lock().take();
+        if let Some(object) = stream
+            && object.chunks.try_collect::<Vec<_>>().await.is_err()
+        {
+            return error();
+        }
+        let name = |record: &Arc<Record>| match record.payload.as_deref() {
+            Some(Payload { pointer, state: PayloadState::Streamed }) => pointer.key.clone(),
+            _ => record.message.body.text().split(' ').next().unwrap().to_owned(),
+        };
         let (index, (duration, outcome)) = {
             let shared = &mut *self.0.lock();
             (shared.observer)(shared.calls.len());

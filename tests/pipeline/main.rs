@@ -4,6 +4,7 @@
 mod adaptive;
 mod bad_deploys;
 mod batching;
+mod bucket;
 mod dead_letters;
 mod edits;
 mod efficiency;
@@ -16,6 +17,7 @@ mod function_scaling;
 mod memory;
 mod network;
 mod outages;
+mod payloads;
 mod redrive;
 mod scaling;
 mod shutdown;

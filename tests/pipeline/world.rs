@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use sqs_bridge::assignment::DEFAULT_MEMORY_LIMIT;
 use sqs_bridge::emulator::{Behaviour, Broker, MemoryQueue};
 use sqs_bridge::poller::{MemoryBudget, Poller, Setup};
-use sqs_bridge::queue::Outgoing;
+use sqs_bridge::queue::pointer::Pointer;
+use sqs_bridge::queue::{Message, Outgoing};
 use sqs_bridge::report::Reason;
 use sqs_bridge::report::{Claim, Report};
 use sqs_bridge::settings::Settings;
@@ -23,6 +24,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::bucket::Bucket;
 use crate::function::Function;
 use crate::network::Network;
 
@@ -76,6 +78,9 @@ pub struct World {
     pub dead_letters: MemoryQueue,
     pub network: Network,
     pub function: Function,
+    pub bucket: Bucket,
+    /// The share of bodies that are sent as pointers to the bucket.
+    pub offloaded: f64,
     /// What each pod has, unless they all share `shared_memory`.
     pub memory_limit: usize,
     pub shared_memory: Option<MemoryBudget>,
@@ -107,6 +112,8 @@ impl World {
             queue,
             dead_letters,
             function: Function::new(),
+            bucket: Bucket::default(),
+            offloaded: 0.0,
             shared_memory: None,
             memory_limit: DEFAULT_MEMORY_LIMIT,
             rng: Rng::with_seed(1).into(),
@@ -136,7 +143,11 @@ impl World {
 
     /// A standard queue is not told the group.
     pub fn send_in_group(&self, group: impl Display, body: &str) {
-        let mut message = Outgoing::new(body);
+        let is_offloaded = self.offloaded > 0.0 && fastrand::f64() < self.offloaded;
+        self.send_message(group, if is_offloaded { self.bucket.offload(body) } else { Outgoing::new(body) });
+    }
+
+    pub fn send_message(&self, group: impl Display, mut message: Outgoing) {
         if self.fifo {
             message.message_group_id = Some(group.to_string());
             message.message_deduplication_id = Some(format!("{:032x}", fastrand::u128(..)));
@@ -193,7 +204,17 @@ impl World {
 
     fn setup<T>(&self, target: T, binding: Binding) -> Arc<Setup<Network, T>> {
         let share = binding.settings.capacity.shares.each;
-        Setup { queue: self.network.clone(), target, binding, share, version: String::new(), on_call_end: None }.into()
+        let payloads = Arc::new(self.bucket.clone());
+        Setup {
+            queue: self.network.clone(),
+            target,
+            payloads,
+            binding,
+            share,
+            version: String::new(),
+            on_call_end: None,
+        }
+        .into()
     }
 
     /// How many messages are in the queue, hidden or not.
@@ -211,9 +232,13 @@ impl World {
     }
 }
 
-/// The bodies in a queue, up to their first space.
+/// The message's body up to its first space, which is also the key of an offloaded one.
+pub fn name_of(message: &Message) -> String {
+    Pointer::of(message).map_or_else(|| message.body.text().split(' ').next().unwrap().into(), |pointer| pointer.key)
+}
+
 pub fn names(queue: &MemoryQueue) -> Vec<String> {
-    queue.contents().iter().map(|(message, _)| message.body.text().split(' ').next().unwrap().into()).collect()
+    queue.contents().iter().map(|(message, _)| name_of(message)).collect()
 }
 
 /// Dropping it is SIGKILL.

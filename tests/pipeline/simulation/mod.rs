@@ -18,9 +18,10 @@ use sqs_bridge::report::Reason;
 use sqs_bridge::target::MAX_EVENT_BYTES;
 use tokio::time::sleep;
 
+use crate::bucket::{BUCKET, S3Fault};
 use crate::function::{Call, busy, error, permanent, refusal, status};
 use crate::network::Fault;
-use crate::world::{Pod, QueueSettings, World, millis, names, on_paused_time, pick, seconds, seeds};
+use crate::world::{Pod, QueueSettings, World, millis, name_of, names, on_paused_time, pick, seconds, seeds};
 
 const LARGEST_BODY: usize = 2000;
 const SMALL_MEMORY: usize = 256 << 10;
@@ -38,7 +39,7 @@ struct Simulation {
     spec: Value,
     is_fifo: bool,
     max_receives: Option<u32>,
-    /// Whether a kill, a drain or a fault of SQS may have spent a try with no call.
+    /// Whether a kill, a drain, a fault of SQS or a lost object may have spent a try with no call.
     has_spent_tries: bool,
     /// With no faults, only routine shutdowns happen, and so no duplicate may.
     has_faults: bool,
@@ -64,7 +65,11 @@ impl Simulation {
         let dead_letter = json!({"queue": {"arn": world.dead_letters.arn()}, "onStatus": [422]});
         let retry =
             |attempts| Some(json!({"backoff": "Exponential", "maximumDelay": "1m", "maximumAttempts": attempts}));
+        world.offloaded = pick(&mut rng, &[0.0, 0.0, 0.3, 1.0]);
+        // A duplicate whose object is gone fails for ever, unless the queue moves it.
+        let deletes_payloads = rng.bool() && (max_receives.is_some() || !has_faults);
         let spec = json!({
+            "s3Payloads": {"buckets": [BUCKET], "delete": deletes_payloads},
             "deadLetter": pick(&mut rng, &[None, Some(dead_letter)]),
             "retry": pick(&mut rng, &[None, retry(None), retry(Some(1)), retry(Some(3))]),
             "batchSize": batch_size,
@@ -114,6 +119,7 @@ impl Simulation {
             self.check_nothing_is_lost();
         }
         self.world.network.set_faults(|_| None);
+        self.world.bucket.set_faults(|_| None);
         self.world.function.takes(millis(50));
         self.world.empties_within(seconds(3600)).await;
         for pod in self.pods.drain(..).chain(self.draining.drain(..)) {
@@ -129,7 +135,7 @@ impl Simulation {
 
     fn disturb(&mut self) {
         let pod = self.rng.usize(..self.pods.len());
-        let disturbance = self.rng.u8(..10);
+        let disturbance = self.rng.u8(..11);
         self.has_spent_tries |= disturbance <= 2;
         match disturbance {
             0 => {
@@ -141,6 +147,7 @@ impl Simulation {
             2 if self.has_faults => self.change_sqs_faults(),
             3 | 4 => self.change_function(),
             5 => self.edit(pod),
+            6 if self.has_faults => self.change_s3_faults(),
             _ => self.send(),
         }
     }
@@ -189,6 +196,18 @@ impl Simulation {
         });
     }
 
+    fn change_s3_faults(&mut self) {
+        let (mut rng, share) = (self.rng.fork(), pick(&mut self.rng, &[0.0, 0.1, 0.4, 1.0]));
+        let loses_objects = rng.u8(..4) == 0;
+        self.has_spent_tries |= loses_objects;
+        self.world.bucket.set_faults(move |_| {
+            use S3Fault::*;
+            let faults = [Missing, Error, Denied, Silent, CutShort, Stalls, Slow(millis(rng.u64(..8000)))];
+            let fault = pick(&mut rng, &faults[usize::from(!loses_objects)..]);
+            (rng.f64() < share).then_some(fault)
+        });
+    }
+
     fn change_function(&mut self) {
         let (mut rng, longest) = (self.rng.fork(), pick(&mut self.rng, &[5, 200, 6000]));
         let share = if self.has_faults { pick(&mut rng, &[0.0, 0.1, 0.5, 1.0]) } else { 0.0 };
@@ -223,6 +242,8 @@ impl Simulation {
         for name in self.sent.iter().filter(|name| !name.ends_with('x')) {
             assert!(safe.contains(name), "{name} was deleted but not done");
         }
+        let accepted: HashSet<_> = self.world.function.accepted().into_iter().collect();
+        assert!(self.world.bucket.deleted().is_subset(&accepted), "a payload was deleted but not done");
     }
 
     fn check_calls(&self) {
@@ -230,11 +251,12 @@ impl Simulation {
         for call in &calls {
             assert!(call.names.len() as u64 <= self.spec["batchSize"].as_u64().unwrap());
             assert!(call.event_bytes <= MAX_EVENT_BYTES);
+            assert!(call.names.iter().all(|name| !name.starts_with('[')), "a pointer was delivered");
             assert!(call.names.iter().all(|name| !name.ends_with('x')), "a filtered message was delivered");
         }
-        for (letter, _) in self.world.dead_letters.contents().iter().filter(|(letter, _)| Failure::of(letter).is_some())
-        {
-            let name = letter.body.text().split(' ').next().unwrap().to_owned();
+        let blames_function = |letter| Failure::of(letter).is_some_and(|failure| failure.code != "PayloadMissing");
+        for (letter, _) in self.world.dead_letters.contents().iter().filter(|(letter, _)| blames_function(letter)) {
+            let name = name_of(letter);
             assert!(
                 calls.iter().any(|call| call.singles_out(&name)),
                 "{name} was dead-lettered, but never failed by itself"
@@ -267,7 +289,7 @@ impl Simulation {
     fn check_dead_letters_had_their_attempts(&self) {
         let calls = self.world.function.calls();
         for (letter, _) in self.world.dead_letters.contents().iter().filter(|_| !self.has_spent_tries) {
-            let name = letter.body.text().split(' ').next().unwrap().to_owned();
+            let name = name_of(letter);
             let is_hopeless =
                 Failure::of(letter).is_some_and(|failure| ["NotRetryable", "Http422"].contains(&&*failure.code));
             let attempts = calls.iter().filter(|call| call.has(&name)).count() as u32;
