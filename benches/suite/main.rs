@@ -6,6 +6,7 @@ mod grid;
 mod host;
 mod import;
 mod loops;
+mod payloads;
 mod process;
 mod redrive;
 mod rig;
@@ -35,6 +36,8 @@ enum Benchmark {
     Paths(throughput::Args),
     /// What tracing costs, with a collector that works and one that hangs
     Traces,
+    /// Payloads from S3, read side by side or streamed
+    Payloads,
     /// How soon a lone message reaches the function
     Latency,
     /// `import` and `check` of 200 and 2,000 mappings
@@ -58,13 +61,25 @@ async fn main() -> anyhow::Result<()> {
         return host::handle(&role).await;
     }
     use Benchmark::*;
-    let all =
-        || vec![Grid(Default::default()), Paths(Default::default()), Traces, Latency, Import, Scaling, Redrive, Host];
+    let all = || {
+        vec![
+            Grid(Default::default()),
+            Paths(Default::default()),
+            Traces,
+            Payloads,
+            Latency,
+            Import,
+            Scaling,
+            Redrive,
+            Host,
+        ]
+    };
     for benchmark in Args::parse().benchmark.map_or_else(all, |one| vec![one]) {
         match benchmark {
             Grid(args) => grid::run(&args).await?,
             Paths(args) => throughput::other_paths(&args).await?,
             Traces => traces::run().await?,
+            Payloads => payloads::run().await?,
             Latency => throughput::lone_message().await?,
             Import => import::run()?,
             Scaling => scaling::run().await?,
