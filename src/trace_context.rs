@@ -7,6 +7,8 @@ use opentelemetry_sdk::propagation::TraceContextPropagator;
 /// Longer values come from no real tracer, and could make a server refuse the call.
 pub const MAX_BYTES: usize = 512;
 
+const W3C_LENGTH: usize = 55;
+
 pub fn from_w3c(parent: &str, state: Option<&str>) -> Option<SpanContext> {
     struct Fields<'a> {
         parent: &'a str,
@@ -24,6 +26,10 @@ pub fn from_w3c(parent: &str, state: Option<&str>) -> Option<SpanContext> {
         }
     }
 
+    // The propagator would take a field that has lost some of its digits for another id.
+    if parent.len() < W3C_LENGTH {
+        return None;
+    }
     let context = TraceContextPropagator::new().extract(&Fields { parent, state });
     Some(context.span().span_context().clone()).filter(SpanContext::is_valid)
 }
