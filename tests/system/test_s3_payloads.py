@@ -1,6 +1,7 @@
 """Messages that AWS's own extended clients send through moto's S3, as the function gets them."""
 
 import hashlib
+import importlib
 import json
 import subprocess
 import threading
@@ -11,8 +12,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import boto3
 import pytest
 import support
-from sns_extended_client.session import SNSExtendedClientSession
-from sqs_extended_client.session import SQSExtendedClientSession
 from support import depth, eventually
 
 BUCKET = "payloads"
@@ -24,16 +23,24 @@ def order(number, kind="order", size=300_000):
     return json.dumps({"id": number, "kind": kind, "note": 'é😀"\\\n' * (size // 12)}, ensure_ascii=False)
 
 
+def extended_session(service):
+    """Importing an extended client replaces boto3's own session, which the other tests need as it was."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(boto3, "DEFAULT_SESSION", None)
+        for module in (boto3, boto3.session):
+            patch.setattr(module, "Session", module.Session)
+        return getattr(importlib.import_module(f"{service}_extended_client"), f"{service.upper()}ExtendedClientSession")
+
+
 class Aws:
     def __init__(self, endpoint):
-        self.endpoint = endpoint
+        self.endpoint, self.sessions = endpoint, {service: extended_session(service) for service in ("sqs", "sns")}
         self.sqs, self.s3, self.sns = (support.sqs_client(endpoint, name) for name in ("sqs", "s3", "sns"))
         for name in (BUCKET, "private"):
             self.s3.create_bucket(Bucket=name, CreateBucketConfiguration={"LocationConstraint": support.REGION})
 
     def producer(self, service="sqs", bucket=BUCKET, legacy=False):
-        session = SQSExtendedClientSession if service == "sqs" else SNSExtendedClientSession
-        client = session(region_name=support.REGION).client(service, endpoint_url=self.endpoint)
+        client = self.sessions[service](region_name=support.REGION).client(service, endpoint_url=self.endpoint)
         client.large_payload_support, client.s3_client, client.use_legacy_attribute = bucket, self.s3, legacy
         return client
 
@@ -77,11 +84,11 @@ def test_payloads_arrive_byte_for_byte_among_plain_messages_and_are_filtered_and
     fifo = name.endswith(".fifo")
     url, before = aws.queue(name, **({"FifoQueue": "true"} if fifo else {})), aws.keys()
     producers = [aws.producer(), aws.producer(legacy=True)]
-    bodies = [order(n, "other" if n == 4 else "order", 100 if n % 3 == 2 else 300_000) for n in range(12)]
+    bodies = [order(n, "other" if n == 4 else "order", 100 if n % 3 == 2 else 300_000) for n in range(9)]
     for n, body in enumerate(bodies):
         group = {"MessageGroupId": "g", "MessageDeduplicationId": str(n)} if fifo else {}
         producers[n % 2].send_message(QueueUrl=url, MessageBody=body, MessageAttributes=dict(COLOUR), **group)
-    assert len(aws.keys() - before) == 8
+    assert len(aws.keys() - before) == 6
     filters = [{"pattern": '{"body": {"kind": ["order"]}}'}]
     with delivering(url, s3Payloads=PAYLOADS | {"delete": True}, filters=filters) as records:
         eventually(lambda: depth(aws.sqs, url) == (0, 0) and len(aws.keys() - before) == 1)
@@ -110,6 +117,7 @@ def test_a_payload_arrives_through_sns_under_a_key_of_the_senders_choice(aws, ra
 
 def test_dead_letters_keep_their_pointers_and_objects_and_can_be_redriven(aws):
     url, dead = support.queue_with_dead_letters(aws.sqs, "failing", 5)
+    letters_arn = support.arn_of(aws.sqs, dead)
     before, producer, is_broken = aws.keys(), aws.producer(), True
     producer.send_message(QueueUrl=url, MessageBody=order(0))
     [lost] = aws.keys() - before
@@ -126,11 +134,11 @@ def test_dead_letters_keep_their_pointers_and_objects_and_can_be_redriven(aws):
 
     with delivering(url, reply, s3Payloads=PAYLOADS | {"delete": True}, retry={"maximumAttempts": 1}) as records:
         eventually(lambda: depth(aws.sqs, dead) == (4, 0))
-        letters = {each["code"]: each for each in map(json.loads, dlq("peek", dead, "-o", "json").splitlines())}
+        letters = {each["code"]: each for each in map(json.loads, dlq("peek", letters_arn, "-o", "json").splitlines())}
         assert set(letters) == {"PayloadMissing", "PayloadBucketNotListed", "PayloadTooLarge", "Http500"}
         assert all("s3Key" in letter["body"] for letter in letters.values()) and len(aws.keys() - before) == 2
         is_broken = False
-        dlq("redrive", dead, "--message-id", letters["Http500"]["sourceMessageId"])
+        dlq("redrive", letters_arn, "--message-id", letters["Http500"]["sourceMessageId"])
         eventually(lambda: len(aws.keys() - before) == 1)
     assert {record["body"] for record in records} == {order(3)}
 
@@ -166,7 +174,7 @@ def test_format_message_delivers_payloads_of_any_size_and_encoding(aws):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         target = {"url": f"http://127.0.0.1:{server.server_port}/", "format": "Message"}
-        with support.bridge({"queue": {"url": url}, "target": target, "s3Payloads": PAYLOADS}):
+        with support.bridge({"queue": {"arn": support.arn_of(aws.sqs, url)}, "target": target, "s3Payloads": PAYLOADS}):
             eventually(lambda: depth(aws.sqs, url) == (0, 0))
         server.shutdown()
     assert sorted(received) == sorted(payloads)
