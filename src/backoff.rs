@@ -15,7 +15,12 @@ pub struct Curve {
 impl Curve {
     /// The pause after `earlier` other pauses. Jitter takes off up to a fifth, so pods fall out of step.
     pub fn pause(self, earlier: u32, rng: &mut Rng) -> Duration {
-        self.first.saturating_mul(self.factor.saturating_pow(earlier)).min(self.most).mul_f64(1.0 - rng.f64() / 5.0)
+        self.exact_pause(earlier).mul_f64(1.0 - rng.f64() / 5.0)
+    }
+
+    /// The same with no jitter.
+    pub fn exact_pause(self, earlier: u32) -> Duration {
+        self.first.saturating_mul(self.factor.saturating_pow(earlier)).min(self.most)
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use crate::backoff::Curve;
 use crate::queue::failure;
 use crate::queue::{
     CALL_DEADLINE, EntryResult, Message, Operation, Outgoing, Queue, QueueAddress, QueueError, RECEIVE_DEADLINE, within,
@@ -12,11 +13,11 @@ use crate::queue::{
 use crate::report::{Problem, Reason};
 
 const TRIES: u32 = 4;
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const PAUSES: Curve = Curve { first: Duration::from_millis(250), factor: 3, most: Duration::from_secs(3) };
 
 /// A stray error fails single entries far more often than whole calls, so these get more and quicker tries.
 const ENTRY_TRIES: u32 = 8;
-const FIRST_ENTRY_PAUSE: Duration = Duration::from_millis(25);
+const ENTRY_PAUSES: Curve = Curve { first: Duration::from_millis(25), ..PAUSES };
 
 /// Makes a call, and again after errors that may pass.
 pub async fn persist<T, F>(operation: Operation, mut call: impl FnMut() -> F) -> Result<T, Problem>
@@ -28,7 +29,7 @@ where
     loop {
         tries += 1;
         match within(deadline, call()).await {
-            Err(error) if error.is_transient() && tries < TRIES => sleep(FIRST_PAUSE * tries * tries).await,
+            Err(error) if error.is_transient() && tries < TRIES => sleep(PAUSES.exact_pause(tries - 1)).await,
             result => return result.map_err(|error| error.problem(operation)),
         }
     }
@@ -50,7 +51,7 @@ where
             break;
         }
         if tries > 0 {
-            sleep(FIRST_ENTRY_PAUSE * tries * tries).await;
+            sleep(ENTRY_PAUSES.exact_pause(tries - 1)).await;
         }
         match persist(operation, || call(failed.iter().map(|position| entries[*position].clone()).collect())).await {
             Ok(latest) => failed.into_iter().zip(latest).for_each(|(position, result)| results[position] = result),

@@ -5,6 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::retry;
+use crate::backoff::Curve;
 use crate::report::Problem;
 use crate::s3::payloads::Fault;
 use crate::settings::Settings;
@@ -18,7 +19,7 @@ const ALONE_FROM_TRY_WHEN_IDLE: u32 = 3;
 /// Bad messages that come back for ever could take every slot. From this try on they make way for others, with a
 /// delay that doubles between these bounds. Those with few tries are soon gone anyway.
 const MAKES_WAY_FROM_TRY: u32 = 4;
-const DELAYS_TO_MAKE_WAY: (Duration, Duration) = (Duration::from_secs(30), Duration::from_mins(15));
+const DELAYS_TO_MAKE_WAY: Curve = Curve { first: Duration::from_secs(30), factor: 2, most: Duration::from_mins(15) };
 const FEW_TRIES: u32 = 10;
 
 /// How often a message has been tried, the current try included.
@@ -137,10 +138,9 @@ impl FailurePolicy<'_> {
 
     /// The least delay for a message whose failures are keeping a backlog waiting.
     pub fn delay_to_make_way(self, tries: Tries) -> Option<Duration> {
-        let (first, most) = DELAYS_TO_MAKE_WAY;
         let doublings = tries.attempt.checked_sub(MAKES_WAY_FROM_TRY)?;
         let has_many_tries = self.last_attempt().is_none_or(|last| last > FEW_TRIES);
-        has_many_tries.then(|| first.saturating_mul(2u32.saturating_pow(doublings)).min(most))
+        has_many_tries.then(|| DELAYS_TO_MAKE_WAY.exact_pause(doublings))
     }
 
     /// The delay that the function or the binding asks for, if either does.

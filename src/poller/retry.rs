@@ -5,6 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use crate::api::spec::{Backoff, Jitter};
+use crate::backoff::Curve;
 use crate::queue::MAX_HIDDEN;
 use crate::settings::RetryPolicy;
 
@@ -13,17 +14,18 @@ pub const SHORTEST_DELAY: Duration = Duration::from_secs(1);
 
 /// `attempt` counts from 1.
 pub fn delay(policy: RetryPolicy, attempt: u32, rng: &mut Rng) -> Duration {
-    let factor = match policy.backoff {
-        Backoff::Exponential => 2u32.saturating_pow(attempt.saturating_sub(1)),
-        Backoff::Linear => attempt,
-        Backoff::Fixed => 1,
+    let (first, most) = (policy.initial_delay, policy.maximum_delay);
+    let whole = match policy.backoff {
+        Backoff::Exponential => Curve { first, factor: 2, most }.exact_pause(attempt.saturating_sub(1)),
+        Backoff::Linear => first.saturating_mul(attempt).min(most),
+        Backoff::Fixed => first.min(most),
     };
     let part = match policy.jitter {
         Jitter::Full => rng.f64(),
         Jitter::Half => (1.0 + rng.f64()) / 2.0,
         Jitter::None => 1.0,
     };
-    as_visibility(policy.initial_delay.saturating_mul(factor).min(policy.maximum_delay).mul_f64(part))
+    as_visibility(whole.mul_f64(part))
 }
 
 /// SQS counts in whole seconds.

@@ -9,12 +9,12 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::assignment::Retiring;
+use crate::backoff::Curve;
 use crate::report::{Claim, PodUse};
 
 /// One failure is more likely the message's fault.
 const FAILURES_TO_REST: u32 = 2;
-const FIRST_REST: Duration = Duration::from_millis(100);
-const LONGEST_REST: Duration = Duration::from_secs(3);
+const RESTS: Curve = Curve { first: Duration::from_millis(100), factor: 2, most: Duration::from_secs(3) };
 
 /// The controller acts on a promise not to call a pod within this time.
 const SHORTEST_PROMISE: Duration = Duration::from_secs(15);
@@ -147,8 +147,8 @@ impl Balancer {
         let Some(endpoint) = self.endpoints.get_mut(&address) else { return };
         endpoint.open_calls -= 1;
         endpoint.failures = if succeeded { 0 } else { endpoint.failures.saturating_add(1) };
-        let rest = |earlier: u32| FIRST_REST.saturating_mul(2u32.saturating_pow(earlier)).min(LONGEST_REST);
-        endpoint.rests_until = endpoint.failures.checked_sub(FAILURES_TO_REST).map(|earlier| now + rest(earlier));
+        endpoint.rests_until =
+            endpoint.failures.checked_sub(FAILURES_TO_REST).map(|earlier| now + RESTS.exact_pause(earlier));
     }
 }
 

@@ -1,12 +1,14 @@
 //! One execution as its changes have left it, with its timers and AWS's quotas.
 
 use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::change::{Change, Ending, Start};
 use super::operation::{Kind, Operation, Status, Time, TimeUnit, error_object, without_nulls};
 use super::update::Update;
+use crate::backoff::Curve;
 
 const MAX_OPERATIONS: usize = 30_000;
 pub const MAX_OPERATION_BYTES: usize = 1 << 20;
@@ -18,10 +20,9 @@ pub const MAX_PAGE: usize = 1000;
 /// Every change is read to resume an execution, so endless retries or heartbeats must end it.
 const MAX_CHANGES: usize = 200_000;
 
-/// In milliseconds. The pause doubles with each failed invocation, and is long once a quick recovery is unlikely.
-const FIRST_PAUSE: Time = 250;
-const USUAL_PAUSE: Time = 30_000;
-const LONG_PAUSE: Time = 300_000;
+/// The pause doubles with each failed invocation, and is long once a quick recovery is unlikely.
+const PAUSES: Curve = Curve { first: Duration::from_millis(250), factor: 2, most: Duration::from_secs(30) };
+const LONG_PAUSE: Duration = Duration::from_mins(5);
 const MANY_FAILURES: u32 = 30;
 
 #[derive(Default)]
@@ -251,10 +252,8 @@ impl Execution {
 }
 
 fn pause_after(failures: u32) -> Time {
-    match failures {
-        MANY_FAILURES.. => LONG_PAUSE,
-        _ => (FIRST_PAUSE << failures.saturating_sub(1)).min(USUAL_PAUSE),
-    }
+    let pause = if failures >= MANY_FAILURES { LONG_PAUSE } else { PAUSES.exact_pause(failures.saturating_sub(1)) };
+    pause.as_millis() as Time
 }
 
 #[cfg(test)]
