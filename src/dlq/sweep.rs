@@ -13,7 +13,10 @@ use tokio_util::sync::CancellationToken;
 use super::kept::{FIRST_HIDDEN, Kept};
 use super::transfer::{self, Transfer, persist};
 use super::{Decision, Letter, Stay};
-use crate::queue::{MAX_BATCH, Message, Operation, Queue, QueueAddress, Receipt, ReceiveRequest};
+use crate::poller::{Change, Demand, Receiver, Usage};
+use crate::queue::{
+    CALL_DEADLINE, EntryResult, MAX_BATCH, Message, Operation, Queue, QueueAddress, Receipt, ReceiveRequest, within,
+};
 use crate::report::Problem;
 use crate::scaling::RateLimit;
 
@@ -52,19 +55,21 @@ pub struct Sweep<Q> {
 }
 
 enum Done {
-    Received(usize, Result<Vec<Message>, Problem>),
+    Received(ReceiveRequest, Result<Vec<Message>, Problem>),
     Transferred(Transfer),
-    Extended,
+    Extended(Vec<Change>, Vec<EntryResult>),
 }
 
 struct State {
+    is_fifo: bool,
     tally: Tally,
     kept: Kept,
     rate: Option<RateLimit>,
     /// FIFO groups in which a letter stays, so that no later one may move.
     stuck_groups: HashSet<Arc<str>>,
-    asked_for: usize,
-    useful_calls: usize,
+    receiver: Receiver,
+    /// What the open transfers hold.
+    moving_bytes: usize,
     last_progress: Instant,
     is_read_through: bool,
 }
@@ -74,16 +79,18 @@ impl<Q: Queue> Sweep<Q> {
     pub async fn run(&self, mut decide: impl FnMut(&Letter) -> Decision, stop: &CancellationToken) -> Tally {
         let now = Instant::now();
         let mut state = State {
+            is_fifo: self.is_fifo,
             tally: Tally::default(),
             kept: Kept::new(now),
             rate: self.rate.map(|per_second| RateLimit::new(per_second, now)),
             stuck_groups: HashSet::new(),
-            asked_for: 0,
-            useful_calls: 1,
+            receiver: Receiver::new(self.is_fifo, 1, &mut fastrand::Rng::new()),
+            moving_bytes: 0,
             last_progress: now,
             is_read_through: false,
         };
-        let mut open = FuturesUnordered::<BoxFuture<'_, Done>>::new();
+        // Each gives when its letters were asked for or its call began, and the bytes that it was moving.
+        let mut open = FuturesUnordered::<BoxFuture<'_, (Instant, usize, Done)>>::new();
         loop {
             let now = Instant::now();
             let is_over = stop.is_cancelled() || state.is_over(self.limit);
@@ -93,42 +100,49 @@ impl<Q: Queue> Sweep<Q> {
             while open.len() < 2 * MAX_OPEN
                 && let Some(changes) = state.kept.next_extensions(now)
             {
-                open.push(self.hide(changes).map(|_| Done::Extended).boxed());
+                open.push(self.extend(changes).map(move |done| (now, 0, done)).boxed());
             }
-            while !is_over
-                && open.len() < state.useful_calls
-                && let Some(count) = state.ask(self.limit, now)
-            {
-                let request =
-                    ReceiveRequest { max_messages: count, wait: POLL, visibility: FIRST_HIDDEN, attempt_id: None };
-                let receive = persist(Operation::Receive, move || {
-                    let reply = self.queue.receive(request.clone());
-                    async move { reply.await?.read().await }
-                });
-                open.push(receive.map(move |result| Done::Received(count, result)).boxed());
+            while !is_over && let Some(request) = state.next_receive(self.limit, open.len(), now) {
+                open.push(self.receive(request).map(move |done| (now, 0, done)).boxed());
             }
-            let wakeups = [state.kept.next_due(), state.rate.as_ref().and_then(RateLimit::grows_at)];
-            let wakeup = wakeups.into_iter().flatten().filter(|time| *time > now).fold(now + POLL, Instant::min);
-            let done = tokio::select! {
-                Some(done) = open.next() => done,
+            let wakeups = state.kept.wakeups().chain(state.rate.as_ref().and_then(RateLimit::grows_at));
+            let wakeup = wakeups.filter(|time| *time > now).fold(now + POLL, Instant::min);
+            let (asked, bytes, done) = tokio::select! {
+                Some(finished) = open.next() => finished,
                 () = sleep_until(wakeup) => continue,
             };
+            let now = Instant::now();
+            state.moving_bytes -= bytes;
             match done {
-                Done::Received(asked, result) => {
-                    let messages = state.received(asked, result, open.is_empty());
-                    let moves = state.sort(messages, &mut decide, self.is_fifo, Instant::now());
+                Done::Received(request, result) => {
+                    let messages = state.received(&request, result, open.is_empty(), now - asked);
+                    let moves = state.sort(messages, &mut decide, asked, now);
                     if !moves.is_empty() {
-                        open.push(
-                            transfer::run(&self.queue, moves, self.fallback.as_ref()).map(Done::Transferred).boxed(),
-                        );
+                        let bytes = moves.iter().map(|(message, _)| message.approximate_size()).sum();
+                        state.moving_bytes += bytes;
+                        let transfer = transfer::run(&self.queue, moves, self.fallback.as_ref());
+                        open.push(transfer.map(move |transfer| (asked, bytes, Done::Transferred(transfer))).boxed());
                     }
                 }
-                Done::Transferred(transfer) => state.transferred(transfer, self.is_fifo, Instant::now()),
-                Done::Extended => {}
+                Done::Transferred(transfer) => state.transferred(transfer, asked, now),
+                Done::Extended(changes, results) => state.kept.extended(&changes, &results, asked, now),
             }
         }
         let unreleased = self.release(&state.kept.into_receipts()).await;
         Tally { problem: state.tally.problem.or(unreleased), ..state.tally }
+    }
+
+    async fn receive(&self, request: ReceiveRequest) -> Done {
+        let receive = || async { self.queue.receive(request.clone()).await?.read().await };
+        let result = persist(Operation::Receive, receive).await;
+        Done::Received(request, result)
+    }
+
+    /// The heartbeats plan another try for each entry that has no result.
+    async fn extend(&self, changes: Vec<Change>) -> Done {
+        let entries = changes.iter().map(|change| (change.receipt.clone(), change.timeout)).collect();
+        let results = within(CALL_DEADLINE, self.queue.change_visibility(entries)).await;
+        Done::Extended(changes, results.unwrap_or_default())
     }
 
     async fn hide(&self, changes: Vec<(Receipt, Duration)>) -> Option<Problem> {
@@ -159,26 +173,33 @@ impl State {
     }
 
     /// Asks for no more than may be chosen, so that no letter waits while its visibility runs out.
-    fn ask(&mut self, limit: Option<usize>, now: Instant) -> Option<usize> {
+    fn next_receive(&mut self, limit: Option<usize>, open_calls: usize, now: Instant) -> Option<ReceiveRequest> {
         let allowed = self.rate.as_mut().map_or(usize::MAX, |rate| rate.allowance(now));
         let left = limit.map_or(usize::MAX, |limit| limit.saturating_sub(self.tally.chosen));
-        let count = allowed.min(left).saturating_sub(self.asked_for).min(MAX_BATCH);
-        self.asked_for += count;
-        (count > 0).then_some(count)
+        let most = allowed.min(left).min(MAX_OPEN * MAX_BATCH);
+        if open_calls >= MAX_OPEN {
+            return None;
+        }
+        let free = Usage { message_bytes: MAX_OPEN_BYTES.saturating_sub(self.moving_bytes), calls: 1, failed_bytes: 0 };
+        let free = (open_calls > 0).then_some(free);
+        let request = self.receiver.next(Demand { wanted: most, most }, free, FIRST_HIDDEN, now)?;
+        Some(ReceiveRequest { wait: POLL, ..request })
     }
 
-    fn received(&mut self, asked: usize, result: Result<Vec<Message>, Problem>, is_last_open: bool) -> Vec<Message> {
-        self.asked_for -= asked;
+    fn received(
+        &mut self,
+        request: &ReceiveRequest,
+        result: Result<Vec<Message>, Problem>,
+        is_last_open: bool,
+        took: Duration,
+    ) -> Vec<Message> {
         let messages = result.unwrap_or_else(|problem| {
             self.tally.problem.get_or_insert(problem);
             Vec::new()
         });
-        let bytes = messages.iter().map(Message::approximate_size).sum::<usize>();
-        self.useful_calls = match messages.len() {
-            0 => 1,
-            _ => (self.useful_calls + 1).min(MAX_OPEN).min(MAX_OPEN_BYTES.div_ceil(bytes)),
-        };
-        self.is_read_through = is_last_open && messages.len() < asked && self.last_progress.elapsed() >= QUIET;
+        self.receiver.received(request, &messages, took);
+        let is_short = messages.len() < request.max_messages;
+        self.is_read_through = is_last_open && is_short && self.last_progress.elapsed() >= QUIET;
         messages
     }
 
@@ -187,7 +208,7 @@ impl State {
         &mut self,
         messages: Vec<Message>,
         mut decide: impl FnMut(&Letter) -> Decision,
-        is_fifo: bool,
+        asked: Instant,
         now: Instant,
     ) -> Vec<(Message, QueueAddress)> {
         let mut moves = Vec::<(Message, _)>::new();
@@ -198,7 +219,7 @@ impl State {
                 continue;
             }
             if self.kept.has(&message) {
-                self.kept.add(&message, now);
+                self.kept.add(&message, asked, now);
                 continue;
             }
             let letter = Letter::read(message);
@@ -216,26 +237,26 @@ impl State {
                 self.rate.iter_mut().for_each(|rate| rate.spend(1, now));
             }
             match decision {
-                Decision::Stay(cause) => self.leave(&letter.message, cause, is_fifo, now),
-                Decision::Read => self.kept.add(&letter.message, now),
+                Decision::Stay(cause) => self.leave(&letter.message, cause, asked, now),
+                Decision::Read => self.kept.add(&letter.message, asked, now),
                 Decision::Move(destination) => moves.push((letter.message, destination)),
             }
         }
         moves
     }
 
-    fn leave(&mut self, message: &Message, cause: Stay, is_fifo: bool, now: Instant) {
+    fn leave(&mut self, message: &Message, cause: Stay, asked: Instant, now: Instant) {
         *self.tally.stayed.entry(cause).or_default() += 1;
-        self.stuck_groups.extend(message.group().filter(|_| is_fifo && cause != Stay::OtherQueue).map(Into::into));
-        self.kept.add(message, now);
+        self.stuck_groups.extend(message.group().filter(|_| self.is_fifo && cause != Stay::OtherQueue).map(Into::into));
+        self.kept.add(message, asked, now);
     }
 
-    fn transferred(&mut self, transfer: Transfer, is_fifo: bool, now: Instant) {
+    fn transferred(&mut self, transfer: Transfer, asked: Instant, now: Instant) {
         self.last_progress = now;
         transfer.sent.into_iter().for_each(|destination| *self.tally.moved.entry(destination).or_default() += 1);
-        transfer.unsent.iter().for_each(|letter| self.leave(letter, Stay::SendFailed, is_fifo, now));
-        transfer.homeless.iter().for_each(|letter| self.leave(letter, Stay::NoDestination, is_fifo, now));
-        transfer.undeleted.iter().for_each(|letter| self.kept.add(letter, now));
+        transfer.unsent.iter().for_each(|letter| self.leave(letter, Stay::SendFailed, asked, now));
+        transfer.homeless.iter().for_each(|letter| self.leave(letter, Stay::NoDestination, asked, now));
+        transfer.undeleted.iter().for_each(|letter| self.kept.add(letter, asked, now));
         self.tally.undeleted += transfer.undeleted.len();
         self.tally.problem = self.tally.problem.take().or(transfer.problem);
     }

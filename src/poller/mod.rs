@@ -37,7 +37,10 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub use self::memory::MemoryBudget;
+pub(crate) use self::memory::Usage;
 use self::pipeline::Pipeline;
+pub(crate) use self::protocol::{Change, Demand};
+pub(crate) use self::source::{DeliveryTerms, Heartbeats, Receiver};
 use crate::queue::Queue;
 use crate::report::{Claim, Report};
 use crate::s3::payloads::Payloads;

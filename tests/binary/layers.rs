@@ -9,8 +9,8 @@ const LAYERS: [&[&str]; 9] = [
     &["assignment", "queue"],
     &["emulator", "s3", "settings"],
     &["import", "target", "telemetry"],
-    &["controller", "dlq", "host", "poller"],
-    &["supervisor"],
+    &["controller", "host", "poller"],
+    &["dlq", "supervisor"],
     &["cli"],
     &["lib", "main"],
 ];

@@ -21,9 +21,8 @@ pub use self::dead_letters::DeadLetter;
 use self::dead_letters::Outbox;
 use self::deletes::Deletes;
 pub use self::deletes::Urgency;
-use self::heartbeats::Heartbeats;
-pub use self::heartbeats::{Findings, Lapse, Return};
-use self::receiver::Receiver;
+pub use self::heartbeats::{Findings, Heartbeats, Lapse, Return};
+pub use self::receiver::Receiver;
 use self::refresh::Refresh;
 use super::in_flight::{InFlight, Key, State};
 use super::memory::Usage;
@@ -57,9 +56,9 @@ pub struct Delivery {
 
 #[derive(Clone, Copy)]
 pub struct DeliveryTerms {
-    visibility: Duration,
-    asked: Instant,
-    arrived: Instant,
+    pub visibility: Duration,
+    pub asked: Instant,
+    pub arrived: Instant,
 }
 
 pub struct Source {
