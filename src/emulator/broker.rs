@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::attributes::Attributes;
-use super::{MemoryQueue, SqsError};
+use super::{Behaviour, MemoryQueue, SqsError};
 use crate::queue::is_queue_name;
 
 const MAX_QUEUES: usize = 10_000;
@@ -18,9 +18,15 @@ pub(super) type Queues = Mutex<BTreeMap<String, MemoryQueue>>;
 pub struct Broker {
     queues: Arc<Queues>,
     closing: CancellationToken,
+    /// That of each new queue, if it is not ideal.
+    behaviour: Option<Behaviour>,
 }
 
 impl Broker {
+    pub fn realistic() -> Self {
+        Self { behaviour: Some(Behaviour::REALISTIC), ..Self::default() }
+    }
+
     /// Creates a queue, or finds one with the same attributes. A name ending in `.fifo` makes it FIFO.
     pub fn create(&self, name: &str, attributes: &[(&str, &str)]) -> Result<MemoryQueue, SqsError> {
         if !is_queue_name(name) {
@@ -43,6 +49,9 @@ impl Broker {
             self.closing.clone(),
         );
         self.configure(&queue, &changes)?;
+        if let Some(behaviour) = &self.behaviour {
+            queue.set_behaviour(behaviour.clone());
+        }
         let mut queues = self.queues.lock();
         if queues.len() >= MAX_QUEUES {
             return Err(SqsError::new("OverLimit", format!("There are {MAX_QUEUES} queues. Delete some.")));

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{ANY_PORT, Sandbox, default_binding, redirect};
 use crate::cli::{print, signals};
+use crate::emulator::Broker;
 use crate::emulator::MemoryQueue;
 use crate::queue::Outgoing;
 use crate::telemetry::admin::Server;
@@ -26,7 +27,7 @@ const LONGEST_RUN: Duration = Duration::from_mins(1);
 
 pub async fn run(listen: Option<SocketAddr>) -> anyhow::Result<()> {
     let function = Server::start(ANY_PORT.into(), Router::new().route("/", post(sample_function))).await?;
-    let mut sandbox = Sandbox::start(listen.unwrap_or(ANY_PORT.into())).await?;
+    let mut sandbox = Sandbox::start(listen.unwrap_or(ANY_PORT.into()), Broker::default()).await?;
     let mut binding = default_binding()?;
     redirect(&mut binding, &format!("http://{}/", function.address).parse()?, false)?;
     binding.settings.failures.maximum_attempts = Some(2);

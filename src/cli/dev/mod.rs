@@ -21,7 +21,7 @@ use self::sandbox::Sandbox;
 use super::{print, signals};
 use crate::api::field::http_url;
 use crate::api::spec::Routing;
-use crate::emulator::ACCOUNT;
+use crate::emulator::{ACCOUNT, Broker};
 use crate::settings::manifest::{self, Binding};
 use crate::settings::{Destination, HeaderText, Settings};
 
@@ -44,6 +44,9 @@ pub struct Args {
     /// Serve the embedded queue, and run no poller
     #[arg(long, conflicts_with_all = ["file", "target", "command"])]
     queue_only: bool,
+    /// Make that queue as imperfect as SQS: short and slow receives, loose order, and counts that lag
+    #[arg(long, requires = "queue_only")]
+    realistic: bool,
     /// Where the embedded queue listens. Port 0 picks a free one [default: 127.0.0.1:9324]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
@@ -94,7 +97,8 @@ async fn serve(
     target: Option<&Uri>,
     stop: &CancellationToken,
 ) -> anyhow::Result<()> {
-    let mut sandbox = Sandbox::start(args.listen.unwrap_or(DEFAULT_LISTEN.into())).await?;
+    let broker = if args.realistic { Broker::realistic() } else { Broker::default() };
+    let mut sandbox = Sandbox::start(args.listen.unwrap_or(DEFAULT_LISTEN.into()), broker).await?;
     let call_log = CallLog::start();
     sandbox.supervisor.watch_calls(call_log.watcher());
     let (mut queue_urls, mut advice) = (String::new(), String::new());

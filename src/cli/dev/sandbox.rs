@@ -33,8 +33,7 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    pub async fn start(address: SocketAddr) -> anyhow::Result<Self> {
-        let broker = Broker::default();
+    pub async fn start(address: SocketAddr, broker: Broker) -> anyhow::Result<Self> {
         let server = Server::start(address, broker.router()).await.context("--listen")?;
         Ok(Self { broker, server, supervisor: Supervisor::new(DEFAULT_MEMORY_LIMIT)? })
     }
