@@ -1,0 +1,14 @@
+apiVersion: sqsbridge.io/v1alpha1
+kind: QueueBinding
+metadata: {name: orders, generation: 3}
+spec:
+  queue: {arn: 'arn:aws:sqs:eu-west-1:111122223333:orders'}
+  target:
+    service: {name: orders}
+status:
+  observedGeneration: 2
+  conditions:
+  - {type: Ready, status: 'False', reason: InvalidSpec, message: 'spec.batchSize: a batch above 10 needs a batchingWindow
+      of 1s or more', observedGeneration: 2}
+  - {type: Stalled, status: 'True', reason: InvalidSpec, message: 'spec.batchSize: a batch above 10 needs a batchingWindow
+      of 1s or more', observedGeneration: 2}

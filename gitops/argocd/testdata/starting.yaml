@@ -1,0 +1,11 @@
+apiVersion: sqsbridge.io/v1alpha1
+kind: QueueBinding
+metadata: {name: orders, generation: 2}
+spec:
+  queue: {arn: 'arn:aws:sqs:eu-west-1:111122223333:orders'}
+  target:
+    service: {name: orders}
+status:
+  observedGeneration: 1
+  conditions:
+  - {type: Ready, status: 'False', reason: Starting, message: waiting for the queue's first answer, observedGeneration: 2}
