@@ -67,9 +67,14 @@ def process(*command, **options):
             child.kill()
 
 
+def keep_draining(log):
+    """A server blocks once its log is full."""
+    threading.Thread(target=lambda: sum(1 for _ in log), daemon=True).start()
+
+
 @contextmanager
-def embedded_queue(host="127.0.0.1"):
-    with process(BINARY, "dev", "--queue-only", "--listen", f"{host}:0", stdout=subprocess.PIPE) as child:
+def embedded_queue(host="127.0.0.1", *options):
+    with process(BINARY, "dev", "--queue-only", *options, "--listen", f"{host}:0", stdout=subprocess.PIPE) as child:
         yield child.stdout.readline().rsplit("/", 2)[0]
 
 
@@ -78,8 +83,7 @@ def moto(host="127.0.0.1"):
     server = Path(__file__).with_name("serial_moto.py")
     with process(sys.executable, server, "--host", host, "--port", "0", stderr=subprocess.PIPE) as child:
         line = next(line for line in child.stderr if "Running on" in line)
-        # Its log must keep draining, or it blocks.
-        threading.Thread(target=lambda: sum(1 for _ in child.stderr), daemon=True).start()
+        keep_draining(child.stderr)
         yield line.split()[-1]
 
 
