@@ -60,8 +60,11 @@ impl Candidate {
 pub fn plan(pods: &[Pod], uses: &[&PollerUse], wanted: u32, now: Timestamp) -> Removal {
     let mut alive: Vec<_> = pods.iter().filter(|pod| is_alive(pod)).map(|pod| Candidate::new(pod, uses)).collect();
     let surplus = alive.len().saturating_sub(wanted as usize);
-    // Kubernetes removes pods that are not ready first, so those are chosen first. A choice stands once it is made.
-    alive.sort_by_key(|pod| (pod.is_ready, pod.cost >= 0, pod.busy_rank.map(std::cmp::Reverse)));
+    // A choice stands once it is made, unless a chosen pod turns out to have a call while all that stay are idle.
+    let are_others_idle = alive.iter().all(|pod| pod.cost < 0 || pod.busy_rank.is_none());
+    let is_spared = |pod: &Candidate| are_others_idle && pod.busy_rank.is_some();
+    // Kubernetes removes pods that are not ready first, so those are chosen first.
+    alive.sort_by_key(|pod| (pod.is_ready, is_spared(pod), pod.cost >= 0, pod.busy_rank.map(std::cmp::Reverse)));
     let (chosen, staying) = alive.split_at(surplus);
 
     let cost_of_chosen = chosen.iter().map(|pod| (pod, if pod.is_retired { RETIRED } else { CHOSEN }));

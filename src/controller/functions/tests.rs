@@ -103,6 +103,18 @@ fn a_pod_goes_only_when_it_is_idle_every_poller_has_let_it_go_and_it_costs_least
 }
 
 #[test]
+fn a_chosen_pod_that_has_just_got_a_call_changes_places_with_an_idle_one() {
+    let mut world = World::new(2, vec![binding("a", 0.5)]);
+    assert_eq!([world.replicas(), world.replicas()], [None, None]);
+    assert_eq!(world.costs(), json!(["-1", null]));
+    world.reports(0, &[0], &[]);
+    assert_eq!(world.step().verdicts["a"].retiring.as_ref().unwrap().pods, [ip(1)].into());
+    world.reports(0, &[0], &[1]);
+    assert_eq!([world.replicas(), world.replicas()], [None, Some(1)]);
+    assert_eq!(world.costs(), json!(["1", "-2"]));
+}
+
+#[test]
 fn no_pod_goes_while_kubernetes_might_take_a_busy_one_instead() {
     for is_rolling_out in [false, true] {
         let mut world = World::new(3, vec![binding("a", 1.0)]);
