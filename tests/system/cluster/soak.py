@@ -1,13 +1,19 @@
-"""A steady load on a standard and a FIFO queue, while everything fails in turn. `scripts/test soak` runs it."""
+"""A steady load on realistic queues, while everything fails or is edited in turn. `scripts/test soak` runs it.
+
+Two bindings have pods of their own, and two share a pool. All four scale the one function.
+"""
 
 import itertools
+import json
 import os
 import time
 from collections import Counter, defaultdict
+from contextlib import ExitStack
 
+import pytest
 import support
 from hosting import HANDLERS
-from kubernetes import Namespace, dropping, fetch, hosted_function, kill_container, leader
+from kubernetes import HOST, Namespace, dropping, fetch, hosted_function, kill_container, leader
 from support import depth, eventually
 
 MINUTES = float(os.environ.get("SOAK_MINUTES", 20))
@@ -17,9 +23,28 @@ PAUSE = OUTAGE = 25
 BLAME_SECONDS = 10
 
 
+# For each binding, its queue and the messages that are sent to it each second.
+LOADS = {
+    "standard": ("soak", 300),
+    "fifo": ("soak.fifo", 200),
+    "pooled": ("pooled", 100),
+    "pooled-fifo": ("pooled.fifo", 50),
+}
+
+
+@pytest.fixture
+def sqs():
+    with support.embedded_queue(HOST, "--realistic") as endpoint:
+        yield support.sqs_client(endpoint)
+
+
+def padded(number):
+    return f"{number:<200}"
+
+
 def fifo_entry(number):
     return {
-        "MessageBody": f"{number:<200}",
+        "MessageBody": padded(number),
         "MessageGroupId": str(number % GROUPS),
         "MessageDeduplicationId": str(number),
     }
@@ -38,16 +63,21 @@ def resident_mib(pod):
 
 
 class Faults:
-    """The oldest pod of each kind is spared, so that its memory can be watched."""
+    """The oldest pod of each binding outside the pool is spared, so that its memory can be watched."""
 
     def __init__(self, namespace, sqs):
         self.namespace, self.sqs_port = namespace, sqs.meta.endpoint_url.rsplit(":", 1)[1]
         self.kills, self.counts = [], Counter()
 
     def pods(self, name):
-        return by_age(
-            self.namespace.get("pods", "-l", "app=f")["items"] if name == "f" else self.namespace.pollers(name)
-        )
+        if name == "f":
+            return by_age(self.namespace.get("pods", "-l", "app=f")["items"])
+        return by_age(self.namespace.pods_of("shop-sqs-pool") if name == "pool" else self.namespace.pollers(name))
+
+    def edit_all(self):
+        self.counts["edit"] += len(LOADS)
+        for name in LOADS:
+            self.namespace.edit(name, {"batchSize": [10, 8, 9][self.counts["edit"] % 3]})
 
     def delete(self, name):
         self.namespace.kubectl("delete", "pod", self.pods(name)[-1]["metadata"]["name"], "--wait=false")
@@ -69,10 +99,11 @@ class Faults:
             time.sleep(OUTAGE)
 
     def in_turn(self):
-        both = [(fault, name) for fault in (self.kill, self.delete) for name in ("standard", "fifo", "f")]
+        both = [(fault, name) for fault in (self.kill, self.delete) for name in ("standard", "fifo", "pool", "f")]
         for fault, name in itertools.cycle(
             [*both, (self.kill_leader, ""), (self.cut_off, "API"), (self.cut_off, "SQS")]
         ):
+            self.edit_all()
             fault(name)
             self.counts[f"{fault.__name__} {name}"] += 1
             yield
@@ -80,37 +111,44 @@ class Faults:
 
 def test_soak(open_namespace, sqs, tmp_path):
     namespace, journal = open_namespace, tmp_path / "journal"
-    urls = {
-        "standard": sqs.create_queue(QueueName="soak", Attributes={"VisibilityTimeout": "90"})["QueueUrl"],
-        "fifo": sqs.create_queue(QueueName="soak.fifo", Attributes={"VisibilityTimeout": "90", "FifoQueue": "true"})[
-            "QueueUrl"
-        ],
-    }
+    urls, dead = {}, {}
+    for name, (queue, _) in LOADS.items():
+        attributes = {"FifoQueue": "true"} if queue.endswith(".fifo") else {}
+        dead[name] = sqs.create_queue(QueueName=f"dead-{queue}", Attributes=attributes)["QueueUrl"]
+        policy = json.dumps({"deadLetterTargetArn": support.arn_of(sqs, dead[name]), "maxReceiveCount": 5})
+        attributes |= {"VisibilityTimeout": "90", "RedrivePolicy": policy}
+        urls[name] = sqs.create_queue(QueueName=queue, Attributes=attributes)["QueueUrl"]
     deployment, service = hosted_function(HANDLERS, "plain.journal", workers=4)
     pod = deployment["spec"]["template"]["spec"]
     pod["volumes"].append({"name": "journal", "hostPath": {"path": str(tmp_path)}})
     pod["containers"][0]["volumeMounts"].append({"name": "journal", "mountPath": f"/machine{tmp_path}"})
     pod["containers"][0]["env"].append({"name": "JOURNAL", "value": str(journal)})
-    spec = {"target": {"service": {"name": "f"}, "routing": "Pods"}, "pods": {"minReplicas": 2}}
-    namespace.apply(
-        deployment, service, *(support.binding(name, spec | {"queue": {"url": url}}) for name, url in urls.items())
-    )
-    for name in ["f", "standard-sqs-poller", "fifo-sqs-poller"]:
+    scale = {"deployment": "f", "minReplicas": 2, "maxReplicas": 4, "callsPerPod": 4}
+    namespace.apply(deployment, service)
+    for name, url in urls.items():
+        pods = {"pool": "shop"} if name.startswith("pooled") else {"minReplicas": 2}
+        target = {"service": {"name": "f"}, "scale": scale}
+        namespace.apply(support.binding(name, {"queue": {"url": url}, "target": target, "pods": pods}))
+    for name in ["f", "standard-sqs-poller", "fifo-sqs-poller", "shop-sqs-pool"]:
         namespace.kubectl("wait", "--for=create", f"deployment/{name}")
         namespace.kubectl("rollout", "status", f"deployment/{name}", "--timeout=2m")
 
     faults, memory, end = Faults(namespace, sqs), defaultdict(list), time.monotonic() + MINUTES * 60
-    spared = {name: faults.pods(name)[0] for name in urls}
-    with (
-        support.load(sqs, urls["standard"], 650, lambda number: f"{number:<200}") as standard,
-        support.load(sqs, urls["fifo"], 250, fifo_entry) as fifo,
-    ):
+    spared = {name: faults.pods(name)[0] for name in ("standard", "fifo")}
+    with ExitStack() as loads:
+        numbers_sent = {
+            queue: loads.enter_context(support.load(sqs, urls[name], rate, fifo_entry if "fifo" in name else padded))
+            for name, (queue, rate) in LOADS.items()
+        }
         turns = faults.in_turn()
         while time.sleep(PAUSE) or time.monotonic() < end:
             next(turns)
             for name, pod in spared.items():
                 memory[name].append(resident_mib(pod))
-            print(f"{len(standard) + len(fifo)} sent; depths {[depth(sqs, url) for url in urls.values()]}", flush=True)
+            print(
+                f"{len(faults.pods('f'))} function pods; depths {[depth(sqs, url) for url in urls.values()]}",
+                flush=True,
+            )
     eventually(lambda: all(depth(sqs, url) == (0, 0) for url in urls.values()), seconds=300)
 
     last_seen, next_in_group, duplicates, unexplained, out_of_order = {}, Counter(), 0, [], []
@@ -123,12 +161,14 @@ def test_soak(open_namespace, sqs, tmp_path):
             last_seen[queue, number] = float(at)
             position, group = divmod(number, GROUPS)
             if queue.endswith(".fifo"):
-                out_of_order += [number] * (position > next_in_group[group])
-                next_in_group[group] = position + 1
-    sent = {("soak", number) for number in standard} | {("soak.fifo", number) for number in fifo}
+                out_of_order += [number] * (position > next_in_group[queue, group])
+                next_in_group[queue, group] = position + 1
+    sent = {(queue, number) for queue, numbers in numbers_sent.items() for number in numbers}
     lost = sent - last_seen.keys()
     print(f"faults: {dict(faults.counts)}\nresident MiB at each fault: {dict(memory)}")
     print(f"{len(sent)} sent, {len(lost)} lost, {len(out_of_order)} out of order")
     print(f"{duplicates} duplicates, {len(unexplained)} not from a kill")
-    assert (len(lost), out_of_order[:10], unexplained[:10]) == (0, [], [])
-    assert len(sent) >= 50_000 * MINUTES
+    dead_letters = sum(sum(depth(sqs, url)) for url in dead.values())
+    print(f"{dead_letters} dead letters")
+    assert (len(lost), out_of_order[:10], unexplained[:10], dead_letters) == (0, [], [], 0)
+    assert len(sent) >= 30_000 * MINUTES
