@@ -32,7 +32,11 @@ fn imports(text: &str) -> Vec<&str> {
         Some(list) => list.split('}').next().unwrap().split(',').map(str::trim).collect(),
         None => vec![rest],
     });
-    paths.map(|path| path.split(|character: char| !character.is_ascii_lowercase()).next().unwrap()).collect()
+    paths
+        .map(|path| {
+            path.split(|character: char| !character.is_ascii_alphanumeric() && character != '_').next().unwrap()
+        })
+        .collect()
 }
 
 #[test]
