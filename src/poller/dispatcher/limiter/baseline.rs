@@ -52,6 +52,11 @@ impl Baseline {
         if !point.is_reliable() && point.calls <= baseline.calls {
             return false;
         }
+        // Smaller batches may be faster for their size alone. Were they the baseline, full ones would seem to queue.
+        let shrinkage = baseline.fill / point.fill;
+        if shrinkage > SAME_TIME && point.seconds * shrinkage * SAME_TIME > baseline.seconds {
+            return false;
+        }
         if point.seconds_at_most < baseline.seconds_at_most {
             // Queueing only ever adds time, so a round that is faster is nearer the truth.
             baseline.seconds_at_most = point.seconds_at_most;

@@ -207,12 +207,12 @@ impl ConcurrencyLimit {
     }
 
     /// `open_calls` includes this one.
-    pub fn call_started(&mut self, open_calls: usize, now: Instant) -> Ticket {
+    pub fn call_started(&mut self, messages: usize, open_calls: usize, now: Instant) -> Ticket {
         self.last_start = now;
         if open_calls * 2 > self.limit {
             self.used = now;
         }
-        self.round.admit(open_calls, self.limit, now)
+        self.round.admit(messages, open_calls, self.limit, now)
     }
 
     pub fn call_ended(&mut self, ticket: Ticket, ending: Ending, other_calls: usize, started: Instant, now: Instant) {

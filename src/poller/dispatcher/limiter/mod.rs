@@ -185,7 +185,7 @@ impl Limiter {
         }
         let start = self.pacer.call_started(self.open_calls, now);
         self.open_calls += 1;
-        Permit { started: now, ticket: self.concurrency.call_started(self.open_calls, now), start }
+        Permit { started: now, ticket: self.concurrency.call_started(messages, self.open_calls, now), start }
     }
 
     pub fn end(&mut self, permit: Permit, ending: Ending, now: Instant) {

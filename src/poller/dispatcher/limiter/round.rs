@@ -31,6 +31,7 @@ pub struct Ticket {
     round: Option<u64>,
     /// The calls open at its start, itself included.
     pub open_calls: usize,
+    messages: usize,
 }
 
 /// The result of a round. Only answered calls count.
@@ -40,6 +41,8 @@ pub struct Point {
     /// The mean and the most calls that were open.
     pub concurrency: f64,
     pub most_open: usize,
+    /// The mean number of messages in a call.
+    pub fill: f64,
     /// The mean, the least and the most that a call took.
     pub seconds: f64,
     pub shortest_seconds: f64,
@@ -90,14 +93,14 @@ impl Round {
     }
 
     /// `open_calls` includes this one.
-    pub fn admit(&mut self, open_calls: usize, limit: usize, now: Instant) -> Ticket {
+    pub fn admit(&mut self, messages: usize, open_calls: usize, limit: usize, now: Instant) -> Ticket {
         if self.closed.is_some() {
-            return Ticket { round: None, open_calls };
+            return Ticket { round: None, open_calls, messages };
         }
         self.opened.get_or_insert(now);
         self.admitted += 1;
         self.close_if_enough(limit, now);
-        Ticket { round: Some(self.number), open_calls }
+        Ticket { round: Some(self.number), open_calls, messages }
     }
 
     fn close_if_enough(&mut self, limit: usize, now: Instant) {
@@ -128,6 +131,7 @@ impl Round {
         sums.most_open = sums.most_open.max(ticket.open_calls);
         sums.last_seconds = seconds;
         sums.calls += 1;
+        sums.fill += ticket.messages as f64;
         sums.concurrency += ticket.open_calls as f64;
         sums.seconds += seconds;
         self.squared_seconds += seconds * seconds;
@@ -152,6 +156,7 @@ impl Round {
         let measured_spread = (self.squared_seconds / count - (self.sums.seconds / count).powi(2)).max(0.0).sqrt();
         let spread = if self.sums.calls >= CALLS_TO_TRUST_SPREAD { measured_spread } else { seconds };
         let seconds_at_most = seconds + 2.0 * spread / count.sqrt();
-        Some(Point { concurrency: self.sums.concurrency / count, seconds, seconds_at_most, ..self.sums })
+        let (concurrency, fill) = (self.sums.concurrency / count, self.sums.fill / count);
+        Some(Point { concurrency, fill, seconds, seconds_at_most, ..self.sums })
     }
 }
