@@ -12,4 +12,4 @@ mod transfer;
 pub use letter::{Letter, Origin};
 pub use selection::{Decision, Route, Selection, Stay};
 pub use sweep::{MAX_KEPT, Sweep, Tally};
-pub use transfer::persist;
+pub use transfer::with_retries;

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::kept::{FIRST_HIDDEN, Kept};
-use super::transfer::{self, Transfer, persist};
+use super::transfer::{self, Transfer, with_retries};
 use super::{Decision, Letter, Stay};
 use crate::poller::{Change, Demand, Receiver, Usage};
 use crate::queue::{
@@ -134,7 +134,7 @@ impl<Q: Queue> Sweep<Q> {
 
     async fn receive(&self, request: ReceiveRequest) -> Done {
         let receive = || async { self.queue.receive(request.clone()).await?.read().await };
-        let result = persist(Operation::Receive, receive).await;
+        let result = with_retries(Operation::Receive, receive).await;
         Done::Received(request, result)
     }
 
@@ -147,7 +147,7 @@ impl<Q: Queue> Sweep<Q> {
 
     async fn hide(&self, changes: Vec<(Receipt, Duration)>) -> Option<Problem> {
         let change = |changes| self.queue.change_visibility(changes);
-        transfer::persist_entries(Operation::ChangeVisibility, &changes, change).await.err()
+        transfer::with_entry_retries(Operation::ChangeVisibility, &changes, change).await.err()
     }
 
     async fn release(&self, receipts: &[Receipt]) -> Option<Problem> {

@@ -20,7 +20,7 @@ const ENTRY_TRIES: u32 = 8;
 const ENTRY_PAUSES: Curve = Curve { first: Duration::from_millis(25), ..PAUSES };
 
 /// Makes a call, and again after errors that may pass.
-pub async fn persist<T, F>(operation: Operation, mut call: impl FnMut() -> F) -> Result<T, Problem>
+pub async fn with_retries<T, F>(operation: Operation, mut call: impl FnMut() -> F) -> Result<T, Problem>
 where
     F: Future<Output = Result<T, QueueError>>,
 {
@@ -36,7 +36,7 @@ where
 }
 
 /// Makes a batch call, and again with the entries that SQS failed. Gives the last result of each entry.
-pub async fn persist_entries<E: Clone, F>(
+pub async fn with_entry_retries<E: Clone, F>(
     operation: Operation,
     entries: &[E],
     call: impl Fn(Vec<E>) -> F,
@@ -53,7 +53,8 @@ where
         if tries > 0 {
             sleep(ENTRY_PAUSES.exact_pause(tries - 1)).await;
         }
-        match persist(operation, || call(failed.iter().map(|position| entries[*position].clone()).collect())).await {
+        match with_retries(operation, || call(failed.iter().map(|position| entries[*position].clone()).collect())).await
+        {
             Ok(latest) => failed.into_iter().zip(latest).for_each(|(position, result)| results[position] = result),
             // The caller must still learn of the entries that have succeeded.
             Err(_) if tries > 0 => break,
@@ -86,7 +87,7 @@ pub async fn run<Q: Queue>(
     while let Some((_, destination)) = letters.first().cloned().filter(|_| transfer.problem.is_none()) {
         let (batch, copies) = next_send(&mut letters, &destination);
         let send = |copies| async { queue.sibling(&destination)?.send_batch(copies).await };
-        let results = match persist_entries(Operation::Send, &copies, send).await {
+        let results = match with_entry_retries(Operation::Send, &copies, send).await {
             Ok(results) => results,
             Err(problem) if problem.reason == Reason::QueueNotFound && fallback != Some(&destination) => {
                 let others = letters.extract_if(.., |(_, to)| *to == destination).map(|(letter, _)| letter);
@@ -136,7 +137,7 @@ fn next_send(letters: &mut Vec<(Message, QueueAddress)>, destination: &QueueAddr
 
 async fn delete<Q: Queue>(queue: &Q, mut letters: Vec<Message>, transfer: &mut Transfer) {
     let receipts: Vec<_> = letters.iter().map(|letter| letter.receipt_handle.clone()).collect();
-    match persist_entries(Operation::Delete, &receipts, |receipts| queue.delete(receipts)).await {
+    match with_entry_retries(Operation::Delete, &receipts, |receipts| queue.delete(receipts)).await {
         Ok(results) => {
             let mut results = results.into_iter();
             letters.retain(|_| results.next() != Some(EntryResult::Done));

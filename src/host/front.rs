@@ -22,7 +22,7 @@ use tokio_util::task::TaskTracker;
 
 use super::durable::Durable;
 use super::invocation::{Answer, EXECUTION_STATUS, MAX_PAYLOAD_BYTES, Reply, refuse};
-use super::pool::{Pool, Seat};
+use super::pool::{Pool, WorkerPermit};
 use super::request;
 use crate::target::host_protocol::{HANDLER_RETURNED, INVOCATION_TYPE, PROGRESS, Sign};
 use crate::telemetry::{HostMetrics, Metrics, admin};
@@ -63,7 +63,7 @@ impl Front {
     }
 
     /// An asynchronous start needs no worker.
-    fn admit(&self, is_async: bool) -> Result<Option<Seat>, Answer> {
+    fn admit(&self, is_async: bool) -> Result<Option<WorkerPermit>, Answer> {
         match self.why_not_ready() {
             Some(why) => Err(Answer::Unavailable(why)),
             None if is_async => Ok(None),
@@ -74,8 +74,8 @@ impl Front {
     async fn answer(self: &Arc<Self>, headers: &HeaderMap, body: Body) -> Result<Response, Response> {
         let (mut body, kind) = (Limited::new(body, MAX_PAYLOAD_BYTES), headers.get(INVOCATION_TYPE));
         let is_async = kind.is_some_and(|kind| kind == "Event");
-        let seat = match self.admit(is_async) {
-            Ok(seat) => seat,
+        let permit = match self.admit(is_async) {
+            Ok(permit) => permit,
             Err(refusal) => {
                 // A caller that is cut off while it sends cannot tell a refusal from a crash.
                 drop(timeout(READ_DEADLINE, async { while let Some(Ok(_)) = body.frame().await {} }).await);
@@ -102,11 +102,11 @@ impl Front {
             return Ok(self.respond(late.into()));
         };
         let wishes = || request::wishes(headers).map_err(invalid);
-        match (&self.durable, seat) {
-            (None, Some(seat)) => Ok(self.respond(seat.invoke(invocation).await.into())),
-            (Some(durable), Some(seat)) => {
+        match (&self.durable, permit) {
+            (None, Some(permit)) => Ok(self.respond(permit.invoke(invocation).await.into())),
+            (Some(durable), Some(permit)) => {
                 let (progress, mut is_waiting) = watch::channel(false);
-                let mut reply = durable.clone().call(invocation, wishes()?, seat, progress).boxed();
+                let mut reply = durable.clone().call(invocation, wishes()?, permit, progress).boxed();
                 tokio::select! {
                     biased;
                     reply = &mut reply => return Ok(self.respond(reply)),

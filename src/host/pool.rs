@@ -8,9 +8,9 @@ use super::invocation::{Answer, Invocation};
 pub type Job = (Invocation, oneshot::Sender<Answer>);
 
 /// The right to give one job to one worker. Dropping it frees the worker again.
-pub struct Seat(oneshot::Sender<Job>);
+pub struct WorkerPermit(oneshot::Sender<Job>);
 
-impl Seat {
+impl WorkerPermit {
     pub async fn invoke(self, invocation: Invocation) -> Answer {
         let (reply, answer) = oneshot::channel();
         // A worker that ends before its handler has the job drops `reply`.
@@ -22,7 +22,7 @@ impl Seat {
 #[derive(Default)]
 pub struct Pool {
     /// The last is the warmest.
-    seats: Mutex<Vec<Seat>>,
+    permits: Mutex<Vec<WorkerPermit>>,
     freed: Notify,
     /// Held by the first of those who wait.
     turn: tokio::sync::Mutex<()>,
@@ -30,31 +30,31 @@ pub struct Pool {
 
 impl Pool {
     pub fn offer(&self) -> oneshot::Receiver<Job> {
-        let (seat, job) = oneshot::channel();
-        let mut seats = self.seats.lock();
-        seats.retain(|seat| !seat.0.is_closed());
-        seats.push(Seat(seat));
+        let (permit, job) = oneshot::channel();
+        let mut permits = self.permits.lock();
+        permits.retain(|permit| !permit.0.is_closed());
+        permits.push(WorkerPermit(permit));
         self.freed.notify_one();
         job
     }
 
     /// Never ahead of those who wait: work that has begun comes before new work.
-    pub fn try_take(&self) -> Option<Seat> {
+    pub fn try_take(&self) -> Option<WorkerPermit> {
         self.turn.try_lock().ok().and_then(|_turn| self.pop())
     }
 
-    pub async fn take(&self) -> Seat {
+    pub async fn take(&self) -> WorkerPermit {
         let _turn = self.turn.lock().await;
         loop {
             match self.pop() {
-                Some(seat) => return seat,
+                Some(permit) => return permit,
                 None => self.freed.notified().await,
             }
         }
     }
 
-    fn pop(&self) -> Option<Seat> {
-        let mut seats = self.seats.lock();
-        std::iter::from_fn(|| seats.pop()).find(|seat| !seat.0.is_closed())
+    fn pop(&self) -> Option<WorkerPermit> {
+        let mut permits = self.permits.lock();
+        std::iter::from_fn(|| permits.pop()).find(|permit| !permit.0.is_closed())
     }
 }

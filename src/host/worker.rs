@@ -25,7 +25,7 @@ use super::pool::{Job, Pool};
 use super::processes::Processes;
 use super::runtime_api::{self, Request};
 use crate::telemetry::admin::Server;
-use crate::telemetry::{HostMetrics, Raised};
+use crate::telemetry::{GaugeGuard, HostMetrics};
 
 const TIME_TO_START: Duration = Duration::from_mins(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -124,7 +124,7 @@ impl Worker {
         process.next =
             Some(ready.map_err(|death| if matches!(death, Death::TimedOut) { Death::NeverStarted } else { death })?);
         process.has_started = true;
-        let _started = Raised::new(&self.metrics.workers);
+        let _started = GaugeGuard::new(&self.metrics.workers);
         loop {
             // Offered before the process asks again, so that a caller who has just had a reply finds room.
             let mut offer = self.pool.offer();
@@ -142,7 +142,7 @@ impl Worker {
     }
 
     async fn invoke(&self, process: &mut Process, (mut invocation, reply): Job) -> Result<(), Death> {
-        let (started, _busy) = (Instant::now(), Raised::new(&self.metrics.busy_workers));
+        let (started, _busy) = (Instant::now(), GaugeGuard::new(&self.metrics.busy_workers));
         invocation.deadline = invocation.deadline.min(started + self.timeout);
         let (request_id, deadline) = (invocation.request_id.to_string(), invocation.deadline);
         let next = process.ready(deadline).await?;

@@ -29,7 +29,7 @@ pub enum Task {
 
 impl Task {
     /// A title, and what to do.
-    fn words(self) -> (&'static str, &'static str) {
+    fn title_and_advice(self) -> (&'static str, &'static str) {
         match self {
             Self::Refused => ("Deal with the mappings that were not imported", "Each line gives the cause."),
             Self::ReservedUnknown => (
@@ -150,7 +150,7 @@ impl Summary {
     pub fn to_markdown(&self) -> String {
         let mut text = String::from("# What is left to do\n");
         for (task, subjects) in &self.0 {
-            let (title, advice) = task.words();
+            let (title, advice) = task.title_and_advice();
             text += &format!("\n## {title}\n\n{advice}\n\n");
             for (name, detail) in subjects {
                 let line = if detail.is_empty() { name.clone() } else { format!("{name}: {detail}") };
@@ -168,7 +168,7 @@ impl Summary {
             names.dedup();
             let more = if names.len() > SHOWN { format!(" and {} more", names.len() - SHOWN) } else { String::new() };
             names.truncate(SHOWN);
-            format!("{} ({}{more})", task.words().0, names.join(", "))
+            format!("{} ({}{more})", task.title_and_advice().0, names.join(", "))
         })
     }
 }

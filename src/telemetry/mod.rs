@@ -15,5 +15,5 @@ pub use binding_metrics::{BindingMetrics, DeleteReason};
 pub use controller_metrics::ControllerMetrics;
 pub use host_metrics::HostMetrics;
 pub use log_level::BindingLevel;
-pub use metrics::{Metrics, Raised};
+pub use metrics::{GaugeGuard, Metrics};
 pub use traces::{MOST_MESSAGES_IN_SPAN, Traces};

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use crate::api::spec::QueueRef;
 use crate::cli::cluster::Cluster;
-use crate::dlq::persist;
+use crate::dlq::with_retries;
 use crate::queue::{Identity, Operation, Queue, QueueAddress, QueueInfo, SqsQueue};
 use crate::report::Reason;
 use crate::settings::{Settings, manifest};
@@ -80,7 +80,7 @@ impl Args {
                 redrive.dead_letter_arn
             );
         }
-        let now = persist(Operation::Describe, || queue.now()).await?;
+        let now = with_retries(Operation::Describe, || queue.now()).await?;
         Ok(Located { queue, address, info, now, source })
     }
 
@@ -101,11 +101,12 @@ impl Args {
 /// With the caller's own credentials, never the binding's.
 async fn open(address: &QueueAddress) -> Result<(SqsQueue, QueueInfo)> {
     let queue = SqsQueue::new(address, &Identity::own()).await;
-    let info = persist(Operation::Describe, || queue.describe()).await.map_err(|problem| match problem.reason {
-        Reason::NoCredentials => {
-            anyhow!("no AWS credentials were found; log in as for the AWS CLI, or set AWS_PROFILE")
-        }
-        _ => anyhow!("queue {}: {problem}", address.name),
-    })?;
+    let info =
+        with_retries(Operation::Describe, || queue.describe()).await.map_err(|problem| match problem.reason {
+            Reason::NoCredentials => {
+                anyhow!("no AWS credentials were found; log in as for the AWS CLI, or set AWS_PROFILE")
+            }
+            _ => anyhow!("queue {}: {problem}", address.name),
+        })?;
     Ok((queue, info))
 }

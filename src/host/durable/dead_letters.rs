@@ -45,8 +45,11 @@ impl DeadLetters {
         let records = event::records(execution.input());
         if records.is_empty() {
             // As on Lambda, the input of any other failed call is the letter, if the function has a queue for that.
-            let failure =
-                Failure { code: ending.code().into(), message: ending.error_words().1.into(), ..Failure::default() };
+            let failure = Failure {
+                code: ending.code().into(),
+                message: ending.error_type_and_message().1.into(),
+                ..Failure::default()
+            };
             let is_owed = ending.status != Status::Succeeded && self.own_queue.is_some();
             return Vec::from_iter(is_owed.then(|| with_failure(Outgoing::new(execution.input()), failure)));
         }

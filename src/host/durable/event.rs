@@ -64,7 +64,7 @@ pub fn undone(execution: &Execution, records: &[Record]) -> Vec<Undone> {
         (0..records.len()).map(|position| Undone { position, code: code.into(), message: message.into() }).collect()
     };
     if ending.status != Status::Succeeded {
-        return all(ending.code(), ending.error_words().1);
+        return all(ending.code(), ending.error_type_and_message().1);
     }
     let (result, ids) =
         (ending.result.as_deref().unwrap_or_default(), records.iter().map(|record| &*record.message_id));

@@ -9,15 +9,15 @@ use uuid::Uuid;
 use super::core::{Ending, Start, Update};
 use super::store::Error;
 use crate::host::invocation::Reply;
-use crate::host::pool::Seat;
-use crate::telemetry::Raised;
+use crate::host::pool::WorkerPermit;
+use crate::telemetry::GaugeGuard;
 
 pub enum Mail {
     /// Starts the execution or resumes it, for a caller who waits for its end.
     Call {
         start: Start,
         is_name_chosen: bool,
-        seat: Seat,
+        permit: WorkerPermit,
         request_id: Uuid,
         caller: Caller,
     },
@@ -31,7 +31,7 @@ pub struct Caller {
     pub deadline: Instant,
     /// Whether the execution is only waiting.
     pub is_waiting: watch::Sender<bool>,
-    pub _open: Raised,
+    pub _open: GaugeGuard,
 }
 
 pub enum Request {

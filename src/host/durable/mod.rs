@@ -1,13 +1,14 @@
 //! The backend of Lambda's durable functions, for AWS's unchanged SDKs.
 //!
 //! ```text
-//! api, upkeep ──▶ service ──▶ runner (one task for each execution) ──▶ store ──▶ core
+//! api, background ──▶ service ──▶ runner (one task for each execution) ──▶ store ──▶ core
 //! ```
 //!
 //! `core` has the rules, and does no I/O. Every change is stored before it is acknowledged.
 
 mod api;
 mod backend;
+mod background;
 mod chained;
 mod core;
 mod dead_letters;
@@ -21,7 +22,6 @@ mod service;
 mod store;
 mod summary;
 mod sweep;
-mod upkeep;
 
 use std::net::Ipv4Addr;
 
@@ -43,7 +43,7 @@ use crate::telemetry::admin::Server;
 pub struct Running {
     pub durable: Durable,
     _api: Server,
-    upkeep: AbortOnDropHandle<()>,
+    background: AbortOnDropHandle<()>,
 }
 
 impl Running {
@@ -62,7 +62,11 @@ impl Running {
                 .extend(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].map(|name| (name, "none".into())));
         }
         durable.arrive().await?;
-        Ok(Self { upkeep: AbortOnDropHandle::new(tokio::spawn(durable.clone().keep_up())), _api: api, durable })
+        Ok(Self {
+            background: AbortOnDropHandle::new(tokio::spawn(durable.clone().run_in_background())),
+            _api: api,
+            durable,
+        })
     }
 
     pub fn public_routes(&self) -> Router {
@@ -75,7 +79,7 @@ impl Running {
 
     /// For after the last task has ended.
     pub async fn end(&self) {
-        self.upkeep.abort();
+        self.background.abort();
         self.durable.leave().await;
     }
 }

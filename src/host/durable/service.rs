@@ -16,8 +16,8 @@ use super::runner::{Runner, refusal};
 use super::{event, names};
 use crate::api::spec::QueueRef;
 use crate::host::invocation::{Answer, Invocation, Reply};
-use crate::host::pool::Seat;
-use crate::telemetry::Raised;
+use crate::host::pool::WorkerPermit;
+use crate::telemetry::GaugeGuard;
 
 /// Asynchronous starts are refused while earlier ones have waited this long for a worker.
 const MOST_LATENESS: Duration = Duration::from_secs(30);
@@ -63,7 +63,13 @@ impl Durable {
     }
 
     /// Runs an execution to its end. If the caller goes away or its deadline passes, it stays for a redelivery.
-    pub async fn call(self, call: Invocation, wishes: Wishes, seat: Seat, is_waiting: watch::Sender<bool>) -> Reply {
+    pub async fn call(
+        self,
+        call: Invocation,
+        wishes: Wishes,
+        permit: WorkerPermit,
+        is_waiting: watch::Sender<bool>,
+    ) -> Reply {
         let (input, is_name_chosen) = (String::from_utf8_lossy(&call.payload).into_owned(), wishes.name.is_some());
         let (name, start) = self.prepare(input, &call, wishes, false);
         let (reply, answer) = oneshot::channel();
@@ -71,9 +77,9 @@ impl Durable {
             reply,
             deadline: call.deadline,
             is_waiting,
-            _open: Raised::new(&self.0.host.metrics.open_executions),
+            _open: GaugeGuard::new(&self.0.host.metrics.open_executions),
         };
-        drop(self.post(&name, Mail::Call { start, is_name_chosen, seat, request_id: call.request_id, caller }));
+        drop(self.post(&name, Mail::Call { start, is_name_chosen, permit, request_id: call.request_id, caller }));
         drop(call);
         answer.await.unwrap_or(Answer::Busy.into())
     }

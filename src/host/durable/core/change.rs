@@ -93,7 +93,7 @@ impl Ending {
     }
 
     /// The error's type and message.
-    pub fn error_words(&self) -> (&str, &str) {
+    pub fn error_type_and_message(&self) -> (&str, &str) {
         let field = |name: &str| self.error.as_ref().and_then(|error| error[name].as_str());
         (field("ErrorType").unwrap_or(self.code()), field("ErrorMessage").unwrap_or_default())
     }

@@ -28,7 +28,7 @@ impl Runner {
         let filed = self.file().await;
         let execution = self.log.execution.as_ref().ok_or(Rejection::NotFound)?;
         if let Some((_, ending)) = &execution.ending {
-            let (kind, message) = ending.error_words();
+            let (kind, message) = ending.error_type_and_message();
             let answer = match ending.status {
                 Status::Succeeded => Answer::Result(ending.result.clone().unwrap_or("null".into()).into()),
                 _ => Answer::error(kind, message),

@@ -16,7 +16,7 @@ use crate::host::durable::mail::{Checkpoint, Page, Rejection};
 use crate::host::durable::schedule::now;
 use crate::host::durable::{names, summary};
 use crate::host::invocation::{Answer, Invocation, MAX_PAYLOAD_BYTES};
-use crate::host::pool::Seat;
+use crate::host::pool::WorkerPermit;
 use crate::report::execution::Wait;
 
 const USUAL_PAGE: usize = 100;
@@ -51,7 +51,7 @@ impl Runner {
     /// Gives false if another host has written first. A `start` is stored in the same write.
     pub(super) async fn invoke(
         &mut self,
-        seat: Seat,
+        permit: WorkerPermit,
         request_id: Uuid,
         start: Option<Change>,
     ) -> Result<bool, Rejection> {
@@ -77,7 +77,7 @@ impl Runner {
         });
         let latest_deadline = self.callers.iter().map(|caller| caller.deadline).max().filter(|_| !execution.is_async());
         let header = |text: &Option<String>| text.as_ref()?.parse().ok();
-        let answer = seat.invoke(Invocation {
+        let answer = permit.invoke(Invocation {
             request_id,
             payload: event.to_string().into(),
             deadline: latest_deadline.unwrap_or(Instant::now() + LONGEST_CALL),

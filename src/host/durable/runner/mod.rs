@@ -31,7 +31,7 @@ use super::names;
 use super::schedule::{now, time_until};
 use super::store::{Listed, Log};
 use crate::host::invocation::{Answer, Reply};
-use crate::host::pool::Seat;
+use crate::host::pool::WorkerPermit;
 
 /// In milliseconds.
 const AFTER_STORE_FAILURE: Time = 3000;
@@ -46,7 +46,7 @@ pub struct Runner {
     callers: Vec<Caller>,
     invocation: Option<OpenInvocation>,
     /// The wait for a worker.
-    seat: Option<BoxFuture<'static, Seat>>,
+    permit: Option<BoxFuture<'static, WorkerPermit>>,
     turn: Option<OwnedSemaphorePermit>,
     /// The calls of chained invokes, each with its operation's id.
     chained: FuturesUnordered<BoxFuture<'static, (String, Ending)>>,
@@ -91,7 +91,7 @@ impl Runner {
             log,
             callers: Vec::new(),
             invocation: None,
-            seat: None,
+            permit: None,
             turn: None,
             chained: FuturesUnordered::new(),
             chained_ids: HashSet::new(),
@@ -139,7 +139,7 @@ impl Runner {
     }
 
     fn let_go_of_work(&mut self) {
-        (self.invocation, self.seat, self.turn, self.callback_waiter) = (None, None, None, None);
+        (self.invocation, self.permit, self.turn, self.callback_waiter) = (None, None, None, None);
         self.chained.clear();
         self.chained_ids.clear();
     }
@@ -158,9 +158,9 @@ impl Runner {
             Some(answer) = OptionFuture::from(self.invocation.as_mut().map(|open| &mut open.answer)) => {
                 self.take_answer(answer).await
             }
-            Some(seat) = OptionFuture::from(self.seat.as_mut()) => {
-                self.seat = None;
-                self.invoke(seat, Uuid::new_v4(), None).await.map(drop)
+            Some(permit) = OptionFuture::from(self.permit.as_mut()) => {
+                self.permit = None;
+                self.invoke(permit, Uuid::new_v4(), None).await.map(drop)
             }
             Some((id, ending)) = self.chained.next() => self.take_chained_result(&id, &ending).await,
             Some(()) = OptionFuture::from(until.map(|time| sleep(time_until(time)))) => return,
@@ -259,7 +259,7 @@ impl Runner {
             }
         }
         let pool = self.backend.host.pool.clone();
-        self.seat.get_or_insert_with(|| async move { pool.take().await }.boxed());
+        self.permit.get_or_insert_with(|| async move { pool.take().await }.boxed());
         Next::Wait(Some(execution.deadline()))
     }
 

@@ -11,7 +11,7 @@ use crate::host::durable::mail::{Mail, Rejection, Request};
 use crate::host::durable::schedule::now;
 use crate::host::durable::store::{Listed, Shelf};
 use crate::host::invocation::Answer;
-use crate::host::pool::Seat;
+use crate::host::pool::WorkerPermit;
 
 /// What a caller of Invoke is told.
 pub fn refusal(rejection: &Rejection) -> Answer {
@@ -45,9 +45,9 @@ impl Runner {
                 self.must_catch_up |= turn.is_none();
                 self.turn = turn.or(self.turn.take());
             }
-            Mail::Call { start, is_name_chosen, seat, request_id, caller } => {
+            Mail::Call { start, is_name_chosen, permit, request_id, caller } => {
                 self.callers.push(caller);
-                if let Err(rejection) = self.call(start, is_name_chosen, seat, request_id).await {
+                if let Err(rejection) = self.call(start, is_name_chosen, permit, request_id).await {
                     self.callers.pop().map(|caller| caller.reply.send(refusal(&rejection).into()));
                 }
             }
@@ -97,14 +97,14 @@ impl Runner {
         &mut self,
         start: Start,
         is_name_chosen: bool,
-        seat: Seat,
+        permit: WorkerPermit,
         request_id: Uuid,
     ) -> Result<(), Rejection> {
         self.catch_up_if_needed().await?;
         if self.starts_afresh(&start, is_name_chosen)? {
             let at = now();
             self.backend.catalog.add(Shelf::Calls, &self.listed(&start, at)).await?;
-            if !self.invoke(seat, request_id, Some(self.start(&start, at))).await? {
+            if !self.invoke(permit, request_id, Some(self.start(&start, at))).await? {
                 self.backend.catalog.remove(Shelf::Calls, &[self.listed(&start, at)]).await?;
                 return Err(Rejection::Busy);
             }

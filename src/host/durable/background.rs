@@ -25,7 +25,7 @@ const ADOPTIONS_AT_ONCE: usize = 16;
 
 impl Durable {
     /// Runs for ever.
-    pub(super) async fn keep_up(self) {
+    pub(super) async fn run_in_background(self) {
         let (gone, to_adopt) = watch::channel(BTreeSet::new());
         tokio::join!(
             self.keep_lease(&gone),
