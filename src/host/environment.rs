@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::ensure;
 
 use super::memory_limit;
+use crate::queue::DEFAULT_REGION;
 use crate::queue::partition_of;
 
-const DEFAULT_REGION: &str = "us-east-1";
 const DEFAULT_ACCOUNT: &str = "000000000000";
 const DEFAULT_MEMORY_MIB: u64 = 1024;
 

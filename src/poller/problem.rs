@@ -7,6 +7,9 @@ use tracing::{info, warn};
 
 use crate::report::Problem;
 
+/// This many failures in a row are a blip, and are not reported.
+pub const BLIP_FAILURES: u32 = 3;
+
 #[derive(Default)]
 pub struct CurrentProblem(Option<Problem>);
 

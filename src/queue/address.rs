@@ -28,7 +28,7 @@ pub fn dns_suffix_of(region: &str) -> &'static str {
 }
 
 /// The Region of `queue.amazonaws.com`, and the one that emulators assume.
-const DEFAULT_REGION: &str = "us-east-1";
+pub const DEFAULT_REGION: &str = "us-east-1";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct QueueAddress {

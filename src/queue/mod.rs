@@ -18,7 +18,7 @@ pub mod trace;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use address::{QueueAddress, dns_suffix_of, is_host_label, is_queue_name, partition_of};
+pub use address::{DEFAULT_REGION, QueueAddress, dns_suffix_of, is_host_label, is_queue_name, partition_of};
 pub use credentials::{Identity, sdk_config};
 pub use error::{Operation, QueueError};
 pub use message::{Attribute, Body, Message, attributes_digest, body_digest};

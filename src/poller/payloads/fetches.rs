@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use crate::backoff::Curve;
 use crate::poller::in_flight::{InFlight, Key};
 use crate::poller::meter::Mean;
-use crate::poller::problem::{CurrentProblem, RecentProblem};
+use crate::poller::problem::{BLIP_FAILURES, CurrentProblem, RecentProblem};
 use crate::queue::Body;
 use crate::queue::pointer::Pointer;
 use crate::report::{Problem, Reason};
@@ -22,9 +22,6 @@ use crate::target::{MAX_EVENT_BYTES, STREAM_BYTES};
 
 const MAX_OPEN: usize = 256;
 const PAUSES: Curve = Curve { first: Duration::from_millis(25), factor: 3, most: Duration::from_secs(15) };
-
-/// This many failures of one read are a blip, and are not reported.
-const BLIP_FAILURES: u32 = 3;
 
 /// Other messages pass those that wait for S3 to recover, until this many wait.
 const MOST_STALLED: usize = 500;

@@ -6,15 +6,12 @@ use fastrand::Rng;
 use tokio::time::Instant;
 
 use crate::backoff::{self, Backoff};
-use crate::poller::problem::CurrentProblem;
+use crate::poller::problem::{BLIP_FAILURES, CurrentProblem};
 use crate::queue::{FIFO_CALLS_PER_SECOND, Operation, QueueError};
 use crate::report::{Problem, Reason};
 
 /// Calls are spaced 3% wider than the quota asks, as some take longer to arrive than others.
 const QUOTA_GAP: Duration = Duration::from_micros(1_030_000 / FIFO_CALLS_PER_SECOND as u64);
-
-/// This many failures in a row are a blip, and are not reported.
-const BLIP_FAILURES: u32 = 3;
 
 pub struct Gate {
     operation: Operation,

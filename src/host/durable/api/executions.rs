@@ -12,15 +12,13 @@ use serde_json::{Value, json};
 use super::error_in;
 use crate::host::durable::backend::Backend;
 use crate::host::durable::core::{
-    Change, Execution, History, MAX_PAGE, Operation, Status, Time, TimeUnit, without_nulls,
+    Change, Execution, History, MAX_PAGE, Operation, Status, Time, TimeUnit, USUAL_PAGE, without_nulls,
 };
 use crate::host::durable::mail::{Rejection, Request};
 use crate::host::durable::service::Durable;
 use crate::host::durable::store::{Listed, Log};
 use crate::host::durable::{names, summary};
 use crate::report::execution::{self, Search, Summary};
-
-const USUAL_PAGE: usize = 100;
 
 /// A search reads at most this many of the latest executions.
 const MOST_SEARCHED: usize = 20_000;

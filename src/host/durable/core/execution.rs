@@ -15,6 +15,7 @@ pub const MAX_OPERATION_BYTES: usize = 1 << 20;
 const MAX_BYTES: usize = 100 << 20;
 const MAX_ID_BYTES: usize = 64;
 const PAGE_BYTES: usize = 1 << 20;
+pub const USUAL_PAGE: usize = 100;
 pub const MAX_PAGE: usize = 1000;
 
 /// Every change is read to resume an execution, so endless retries or heartbeats must end it.

@@ -11,15 +11,15 @@ use uuid::Uuid;
 use super::Runner;
 use crate::host::LONGEST_CALL;
 use crate::host::durable::chained::error_in;
-use crate::host::durable::core::{Action, Change, Ending, Execution, MAX_PAGE, Status, TimeUnit, error_object};
+use crate::host::durable::core::{
+    Action, Change, Ending, Execution, MAX_PAGE, Status, TimeUnit, USUAL_PAGE, error_object,
+};
 use crate::host::durable::mail::{Checkpoint, Page, Rejection};
 use crate::host::durable::schedule::now;
 use crate::host::durable::{names, summary};
 use crate::host::invocation::{Answer, Invocation, MAX_PAYLOAD_BYTES};
 use crate::host::pool::WorkerPermit;
 use crate::report::execution::Wait;
-
-const USUAL_PAGE: usize = 100;
 
 pub struct OpenInvocation {
     pub answer: BoxFuture<'static, Answer>,
