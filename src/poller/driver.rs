@@ -33,6 +33,8 @@ pub async fn run<Q: Queue, T: Target>(poller: &Poller<Q, T>, stop: CancellationT
     let mut spans = poller.tracer.clone().map(|tracer| CallSpans::new(tracer, &binding));
     let mut pipeline = Pipeline::new(binding, remote.setup.share, poller.metrics.clone(), poller.seed, clocks);
     let mut tasks = JoinSet::new();
+    // A message that is let go any sooner would come straight back to an open long poll, and lose a try.
+    let receives_are_over = CancellationToken::new();
     let mut next_report = Instant::now();
     let timer = sleep_until(next_report);
     tokio::pin!(timer);
@@ -41,6 +43,9 @@ pub async fn run<Q: Queue, T: Target>(poller: &Poller<Q, T>, stop: CancellationT
         let now = Instant::now();
         if stop.is_cancelled() {
             pipeline.drain(now);
+            if pipeline.open_receives() == 0 {
+                receives_are_over.cancel();
+            }
         }
         if now >= next_report {
             if setups.has_changed().unwrap_or_default() && !pipeline.is_draining() {
@@ -71,7 +76,7 @@ pub async fn run<Q: Queue, T: Target>(poller: &Poller<Q, T>, stop: CancellationT
             inspect(&pipeline);
             if let Action::Call(id, call) = &mut action {
                 call.trace = spans.as_mut().map(|spans| spans.start(*id, call.request_id, &call.records));
-                call.draining = pipeline.may_let_go(call).then(|| stop.clone());
+                call.draining = pipeline.may_let_go(call).then(|| receives_are_over.clone());
                 call.dead_letter_queue = pipeline.dead_letter_queue_for_host().cloned().map(Box::new);
             }
             let remote = remote.clone();

@@ -195,6 +195,7 @@ def test_a_call_that_only_waits_is_let_go_by_a_poller_that_drains(bench):
         support.send_all(sqs, url, ["approval"])
         with support.bridge(spec) as poller:
             [callback_id] = bench.callback_ids()
+            eventually(lambda: "the execution waits" in running.log())
             poller.terminate()
             # The noise ends each long poll, which would otherwise hold the drain up for 20 s.
             eventually(lambda: support.send_all(sqs, url, ["noise"]) or poller.poll() == 0)

@@ -404,6 +404,10 @@ impl Pipeline {
         });
     }
 
+    pub fn open_receives(&self) -> usize {
+        self.parts.source.open_receives()
+    }
+
     pub fn is_draining(&self) -> bool {
         self.parts.drain.is_some()
     }
