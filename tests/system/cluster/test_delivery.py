@@ -4,6 +4,7 @@ import json
 import threading
 import time
 
+import pytest
 import support
 from kubernetes import HOST, binding, fetch
 from support import depth, eventually
@@ -65,6 +66,7 @@ def test_a_suspended_binding_resumes_under_a_full_pod_quota(namespace, sqs, queu
     eventually(lambda: [pod for pod in namespace.pollers("pause") if "needs" in pod["metadata"]["labels"]])
 
 
+@pytest.mark.slow
 def test_a_backlog_of_the_largest_messages_fits_the_default_memory_limit(namespace, sqs, queue_url):
     for _ in range(600):
         sqs.send_message(QueueUrl=queue_url, MessageBody="x" * 2**20)

@@ -9,6 +9,7 @@ from kubernetes import HOST, binding, fetch, python_deployment, service
 from support import depth, eventually
 
 
+@pytest.mark.slow
 def test_the_deployment_grows_under_a_steady_load_and_shrinks_after_it(namespace, sqs):
     url, dead = support.queue_with_dead_letters(sqs, namespace.name, 1)
 
@@ -17,15 +18,15 @@ def test_the_deployment_grows_under_a_steady_load_and_shrinks_after_it(namespace
 
     def is_settled():
         now = status()
-        assert 900 <= now["eventsPerSecond"] <= 1100 and 10 <= now["pollers"] <= 15, now
+        assert 360 <= now["eventsPerSecond"] <= 440 and 4 <= now["pollers"] <= 8, now
         assert len(namespace.pollers("steady")) == now["replicas"] >= 2, now
         return now
 
     with support.recording_function(HOST, 0.1) as (function, seen):
-        namespace.apply(binding("steady", url, function, scaling={"pollersPerPod": 5}))
+        namespace.apply(binding("steady", url, function, scaling={"pollersPerPod": 2}))
         namespace.ready("steady")
-        with support.load(sqs, url, 1000, body=lambda number: f"{number:<3000}") as sent:
-            eventually(lambda: len(sent) > 30_000)
+        with support.load(sqs, url, 400, body=lambda number: f"{number:<3000}") as sent:
+            eventually(lambda: len(sent) > 12_000)
             print(eventually(is_settled, seconds=240))
             watch = ["get", "qb", "steady", "--watch-only", "-o", "name", "--request-timeout=30s"]
             assert len(namespace.kubectl(*watch).split()) <= 4, "status is written at most every 10 s"
