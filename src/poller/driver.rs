@@ -160,7 +160,7 @@ impl<Q: Queue, T: Target> Remote<Q, T> {
                 Completion::TargetRefreshed(result.unwrap_or_else(|_| Err(stuck())))
             }
             Action::FetchPayload(fetch) => {
-                Completion::PayloadFetched(fetch.id, Box::pin(transfer::fetch(payloads, &fetch)).await)
+                Completion::PayloadFetched(fetch.id, Box::pin(transfer::fetch(payloads, &self.memory, &fetch)).await)
             }
             Action::DeletePayloads(delete) => Completion::PayloadsDeleted(transfer::delete(payloads, &delete).await),
             Action::Call(id, call) => {

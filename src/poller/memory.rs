@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 
 /// What an open HTTP call takes in buffers, tasks and timers. `scripts/bench scaling` measures it.
 const CALL_BYTES: usize = 48 << 10;
@@ -43,6 +43,7 @@ struct Shared {
     most: Usage,
     books: Mutex<Books>,
     freed: Notify,
+    encoding: Semaphore,
 }
 
 #[derive(Default)]
@@ -62,7 +63,7 @@ impl MemoryBudget {
             failed_bytes: limit_bytes / 8,
             calls: (for_calls / CALL_BYTES).max(FEWEST_CALLS),
         };
-        Self(Arc::new(Shared { most, books: Mutex::default(), freed: Notify::new() }))
+        Self(Arc::new(Shared { most, books: Mutex::default(), freed: Notify::new(), encoding: Semaphore::new(1) }))
     }
 
     pub(super) fn open_account(&self) -> Account {
@@ -111,6 +112,11 @@ impl Account {
     /// What is left of the second quarter, for a payload without which its binding could not go on.
     pub fn last_resort(&self) -> usize {
         (2 * self.shared.most.message_bytes).saturating_sub(self.shared.books.lock().total.message_bytes)
+    }
+
+    /// Encoding briefly doubles a payload's memory, so a process does it for one large payload at a time.
+    pub async fn turn_to_encode(&self) -> Option<SemaphorePermit<'_>> {
+        self.shared.encoding.acquire().await.ok()
     }
 
     /// Whether the process has other pollers.

@@ -133,12 +133,11 @@ impl Body {
 
     /// The length that [`Self::as_json`] would have.
     pub fn json_length(text: &str) -> usize {
-        let escape_length = |byte| match byte {
-            b'"' | b'\\' | b'\n' | b'\r' | b'\t' | 0x08 | 0x0c => 1,
-            0..0x20 => 5,
-            _ => 0,
-        };
-        text.len() + text.bytes().map(escape_length).sum::<usize>() + 2
+        let short = |byte: u8| matches!(byte, b'"' | b'\\' | b'\n' | b'\r' | b'\t' | 0x08 | 0x0c);
+        let added = |byte: &u8| if short(*byte) { 1 } else { 5 * u8::from(*byte < 0x20) };
+        // A sum that fits in a byte is several times faster, since it is done many bytes at a time.
+        let sums = text.as_bytes().chunks(32).map(|chunk| usize::from(chunk.iter().map(added).sum::<u8>()));
+        text.len() + sums.sum::<usize>() + 2
     }
 
     /// Like [`Self::new`], but never holds more than two copies of a large text.

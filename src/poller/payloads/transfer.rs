@@ -1,14 +1,17 @@
 //! Reads, streams and deletes payloads, each with its deadline.
 
+use std::panic::resume_unwind;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::fetches::room_for;
 use super::{Delete, Fetch, Fetched};
 use crate::api::spec::Format;
+use crate::poller::memory::Account;
 use crate::queue::pointer::Pointer;
 use crate::queue::{Body, body_digest};
 use crate::report::Problem;
@@ -23,11 +26,17 @@ const DEADLINE: Duration = Duration::from_secs(10);
 /// For the whole of a payload that is read into memory.
 const READ_DEADLINE: Duration = Duration::from_mins(1);
 
-pub async fn fetch(payloads: &dyn Payloads, Fetch { pointer, room, .. }: &Fetch) -> Result<Fetched, PayloadError> {
+/// Encoding a MiB takes milliseconds, so a payload of this size is encoded off the thread that runs the calls.
+const LARGE_BYTES: usize = 128 << 10;
+
+pub async fn fetch(
+    payloads: &dyn Payloads,
+    memory: &Account,
+    Fetch { pointer, room, .. }: &Fetch,
+) -> Result<Fetched, PayloadError> {
     let Object { size, mut chunks } = open(payloads, pointer, DEADLINE).await?;
-    let unfit = |fault| Ok(Fetched::Unfit { fault, size });
     if size > MAX_EVENT_BYTES {
-        return unfit(Fault::PayloadTooLarge);
+        return Ok(Fetched::Unfit { fault: Fault::PayloadTooLarge, size });
     }
     if size > *room {
         return Ok(Fetched::NeedsRoom(room_for(size)));
@@ -40,11 +49,20 @@ pub async fn fetch(payloads: &dyn Payloads, Fetch { pointer, room, .. }: &Fetch)
         Ok(())
     };
     within(READ_DEADLINE, &pointer.bucket, read).await.flatten().map_err(Unavailable)?;
-    let Ok(text) = String::from_utf8(bytes) else { return unfit(Fault::PayloadNotText) };
+    if size < LARGE_BYTES {
+        return Ok(encode(bytes, *room));
+    }
+    let (_turn, room) = (memory.turn_to_encode().await, *room);
+    Ok(spawn_blocking(move || encode(bytes, room)).await.unwrap_or_else(|error| resume_unwind(error.into_panic())))
+}
+
+fn encode(bytes: Vec<u8>, room: usize) -> Fetched {
+    let size = bytes.len();
+    let Ok(text) = String::from_utf8(bytes) else { return Fetched::Unfit { fault: Fault::PayloadNotText, size } };
     match Body::json_length(&text) {
-        length if length > MAX_EVENT_BYTES => unfit(Fault::PayloadTooLarge),
-        length if length > *room => Ok(Fetched::NeedsRoom(length)),
-        length => Ok(Fetched::Text { digest: body_digest(&text), body: Body::of_large(text, length), size }),
+        length if length > MAX_EVENT_BYTES => Fetched::Unfit { fault: Fault::PayloadTooLarge, size },
+        length if length > room => Fetched::NeedsRoom(length),
+        length => Fetched::Text { digest: body_digest(&text), body: Body::of_large(text, length), size },
     }
 }
 
