@@ -33,7 +33,8 @@ def install(tmp_path_factory):
     (folder / "config.yaml").write_text(json.dumps(config))
     os.environ["COSIGN_PASSWORD"] = ""
     key = new_key(folder / "keys")
-    with support.process("docker-registry", "serve", folder / "config.yaml", stderr=subprocess.PIPE) as registry:
+    logs = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    with support.process("docker-registry", "serve", folder / "config.yaml", **logs) as registry:
         next(line for line in registry.stderr if "listening on" in line)
         support.keep_draining(registry.stderr)
         run("env", f"COSIGN_KEY={key}.key", support.ROOT / "scripts/release", "publish", f"{REGISTRY}/Team")
