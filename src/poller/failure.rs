@@ -70,15 +70,9 @@ pub struct Cause {
 
 impl Cause {
     pub fn of_item(item: ItemFailure) -> Self {
+        let code = item.code().into();
         let ItemFailure { is_permanent, retry_after, message, .. } = item;
-        Self {
-            code: if is_permanent { "NotRetryable" } else { "ItemFailed" }.into(),
-            message,
-            is_permanent,
-            is_given_up: is_permanent,
-            is_unseen: false,
-            retry_after,
-        }
+        Self { code, message, is_permanent, is_given_up: is_permanent, is_unseen: false, retry_after }
     }
 
     /// Uses the function's error text when it sent any, and otherwise the problem's.

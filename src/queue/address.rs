@@ -99,7 +99,7 @@ impl QueueAddress {
 
     /// How to tell another process of this queue. It gets an endpoint only for an emulator.
     pub fn reference(&self) -> QueueRef {
-        match self.endpoint.clone().filter(|_| self.is_emulated()) {
+        match self.emulator() {
             None => QueueRef { arn: Some(self.arn()), ..QueueRef::default() },
             endpoint => {
                 QueueRef { url: Some(self.url.clone()), region: Some(self.region.clone()), endpoint, arn: None }
@@ -107,7 +107,12 @@ impl QueueAddress {
         }
     }
 
-    pub fn is_emulated(&self) -> bool {
+    /// Its endpoint, if that is an emulator's.
+    pub fn emulator(&self) -> Option<String> {
+        self.endpoint.clone().filter(|_| self.is_emulated())
+    }
+
+    fn is_emulated(&self) -> bool {
         let is_aws = |endpoint: &String| {
             PARTITIONS.iter().any(|(.., plain, dual)| endpoint.ends_with(plain) || endpoint.ends_with(dual))
         };

@@ -41,9 +41,8 @@ struct Opening {
 
 impl Buckets {
     pub fn new(names: &[String], queue: &QueueAddress, identity: Identity) -> Self {
-        let emulator = queue.endpoint.clone().filter(|_| queue.is_emulated());
         let openings = names.iter().map(|name| (name.clone(), Mutex::default())).collect();
-        Self { identity, place: Place { region: queue.region.clone(), emulator }, openings }
+        Self { identity, place: Place { region: queue.region.clone(), emulator: queue.emulator() }, openings }
     }
 
     async fn client(&self, bucket: &str) -> Result<Arc<AmazonS3>, Problem> {

@@ -74,6 +74,13 @@ pub struct ItemFailure {
     pub message: String,
 }
 
+impl ItemFailure {
+    /// For its dead letter.
+    pub fn code(&self) -> &'static str {
+        if self.is_permanent { "NotRetryable" } else { "ItemFailed" }
+    }
+}
+
 impl Outcome {
     pub fn done() -> Self {
         Self::Answered { failed: Vec::new() }

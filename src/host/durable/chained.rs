@@ -81,7 +81,7 @@ impl Callees {
                         Instant::now()
                     });
                     if since.elapsed() >= LONGEST_OUTAGE {
-                        return failed("ResourceNotFoundException", &message);
+                        return Ending::failed("ResourceNotFoundException", &message);
                     }
                 }
             }
@@ -95,7 +95,7 @@ async fn attempt(request: RequestBuilder) -> Attempt {
     let mut response = match request.send().await {
         Ok(response) => response,
         Err(error) if error.is_builder() => {
-            return Attempt::Ended(failed("InvalidParameterValueException", &with_causes(&error)));
+            return Attempt::Ended(Ending::failed("InvalidParameterValueException", &with_causes(&error)));
         }
         Err(error) => return Attempt::Unreachable(with_causes(&error)),
     };
@@ -112,7 +112,7 @@ async fn attempt(request: RequestBuilder) -> Attempt {
     loop {
         match response.chunk().await {
             Ok(Some(chunk)) if body.len() + chunk.len() > MAX_OPERATION_BYTES => {
-                return Attempt::Ended(failed(
+                return Attempt::Ended(Ending::failed(
                     "Function.ResponseSizeTooLarge",
                     "the result is over 1 MiB; return less",
                 ));
@@ -136,8 +136,4 @@ pub fn error_in(reply: &[u8], otherwise: &str) -> Value {
         error["errorType"].as_str().unwrap_or("Unhandled"),
         error["errorMessage"].as_str().unwrap_or(otherwise),
     )
-}
-
-fn failed(kind: &str, message: &str) -> Ending {
-    Ending::unsuccessful(Status::Failed, Some(error_object(kind, message)))
 }

@@ -69,12 +69,10 @@ pub fn undone(execution: &Execution, records: &[Record]) -> Vec<Undone> {
     let (result, ids) =
         (ending.result.as_deref().unwrap_or_default(), records.iter().map(|record| &*record.message_id));
     match judge_result(result.as_bytes(), ids, execution.start.terms.reports_failures) {
-        Outcome::Answered { failed } => {
-            let code = |is_permanent| if is_permanent { "NotRetryable" } else { "ItemFailed" }.into();
-            let each = failed.into_iter();
-            each.map(|item| Undone { position: item.position, code: code(item.is_permanent), message: item.message })
-                .collect()
-        }
+        Outcome::Answered { failed } => failed
+            .into_iter()
+            .map(|item| Undone { position: item.position, code: item.code().into(), message: item.message })
+            .collect(),
         Outcome::Failed { problem, .. } => all(&problem.reason.to_string(), &problem.message),
         Outcome::Refused(_) | Outcome::LetGo | Outcome::NoPayload(_) => Vec::new(),
     }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::error_in;
 use crate::host::durable::backend::Backend;
 use crate::host::durable::core::{
-    Change, Execution, History, MAX_PAGE, Operation, Status, Time, TimeUnit, USUAL_PAGE, without_nulls,
+    Change, Execution, History, Operation, Status, Time, TimeUnit, page_size, without_nulls,
 };
 use crate::host::durable::mail::{Rejection, Request};
 use crate::host::durable::service::Durable;
@@ -54,7 +54,7 @@ impl Parameters {
     }
 
     fn page_size(&self) -> usize {
-        self.max_items.filter(|most| *most > 0).unwrap_or(USUAL_PAGE).min(MAX_PAGE)
+        page_size(self.max_items)
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_with::skip_serializing_none;
 
-use super::operation::{Operation, Status, Time};
+use super::operation::{Operation, Status, Time, error_object};
 use crate::api::spec::QueueRef;
 
 /// A `host` is the id of the process that owns the execution from then on.
@@ -86,6 +86,10 @@ pub struct Ending {
 impl Ending {
     pub fn succeeded(result: Option<String>) -> Self {
         Self { status: Status::Succeeded, result: result.filter(|result| !result.is_empty()), error: None }
+    }
+
+    pub fn failed(kind: &str, message: &str) -> Self {
+        Self::unsuccessful(Status::Failed, Some(error_object(kind, message)))
     }
 
     pub fn unsuccessful(status: Status, error: Option<Value>) -> Self {

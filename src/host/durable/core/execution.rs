@@ -15,7 +15,7 @@ pub const MAX_OPERATION_BYTES: usize = 1 << 20;
 const MAX_BYTES: usize = 100 << 20;
 const MAX_ID_BYTES: usize = 64;
 const PAGE_BYTES: usize = 1 << 20;
-pub const USUAL_PAGE: usize = 100;
+const USUAL_PAGE: usize = 100;
 pub const MAX_PAGE: usize = 1000;
 
 /// Every change is read to resume an execution, so endless retries or heartbeats must end it.
@@ -250,6 +250,11 @@ impl Execution {
     pub fn get(&self, id: &str) -> Option<&Operation> {
         self.operations.get(*self.positions.get(id)?)
     }
+}
+
+/// How many items a page has, for a request's `MaxItems`.
+pub fn page_size(max_items: Option<usize>) -> usize {
+    max_items.filter(|most| *most > 0).unwrap_or(USUAL_PAGE).min(MAX_PAGE)
 }
 
 fn pause_after(failures: u32) -> Time {

@@ -9,7 +9,7 @@ mod operation;
 mod update;
 
 pub use self::change::{Change, Ending, Start, Terms};
-pub use self::execution::{Execution, MAX_OPERATION_BYTES, MAX_PAGE, USUAL_PAGE};
+pub use self::execution::{Execution, MAX_OPERATION_BYTES, MAX_PAGE, page_size};
 pub use self::history::History;
 pub use self::operation::{
     Kind, LONGEST_DELAY_SECONDS, Operation, Status, Time, TimeUnit, error_object, without_nulls,

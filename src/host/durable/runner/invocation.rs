@@ -12,7 +12,7 @@ use super::Runner;
 use crate::host::LONGEST_CALL;
 use crate::host::durable::chained::error_in;
 use crate::host::durable::core::{
-    Action, Change, Ending, Execution, MAX_PAGE, Status, TimeUnit, USUAL_PAGE, error_object,
+    Action, Change, Ending, Execution, MAX_PAGE, Status, TimeUnit, error_object, page_size,
 };
 use crate::host::durable::mail::{Checkpoint, Page, Rejection};
 use crate::host::durable::schedule::now;
@@ -172,17 +172,15 @@ impl Runner {
         let execution = self.log.execution.as_ref().filter(|_| is_open).ok_or(Rejection::StaleToken)?;
         let start = page.marker.as_deref().filter(|marker| !marker.is_empty()).map_or(Ok(0), str::parse);
         let start = start.map_err(|_| Rejection::Invalid("the Marker is not one that was given out".into()))?;
-        let most = page.max_items.filter(|most| *most > 0).unwrap_or(USUAL_PAGE).min(MAX_PAGE);
-        Ok(execution.page(start, most, TimeUnit::Seconds))
+        Ok(execution.page(start, page_size(page.max_items), TimeUnit::Seconds))
     }
 }
 
 /// The execution's ending, nothing if it is suspended, or the error for which the invocation is to be repeated.
 fn interpret(execution: &Execution, answer: &Answer) -> Result<Option<Ending>, Value> {
-    let failed = |kind, message| Ending::unsuccessful(Status::Failed, Some(error_object(kind, message)));
     let succeeded = |result: Option<String>| match result {
         Some(result) if result.len() > MAX_PAYLOAD_BYTES => {
-            failed("Function.ResponseSizeTooLarge", "the result is over 6 MiB; return less")
+            Ending::failed("Function.ResponseSizeTooLarge", "the result is over 6 MiB; return less")
         }
         result => Ending::succeeded(result),
     };
@@ -202,7 +200,7 @@ fn interpret(execution: &Execution, answer: &Answer) -> Result<Option<Ending>, V
                 let message =
                     "the handler's result is not a durable SDK's; wrap the handler with one, or remove --durable";
                 warn!("{message}");
-                failed("NotDurable", message)
+                Ending::failed("NotDurable", message)
             }
         },
         (_, Answer::Error(error)) => return Err(error_in(error, "the handler failed")),
