@@ -119,10 +119,6 @@ impl Store {
         self.failed_write.borrow().as_ref().map(|failed| failed.cause.clone())
     }
 
-    pub async fn has_failed(&self) {
-        drop(self.failed_write.subscribe().wait_for(Option::is_some).await);
-    }
-
     pub(super) async fn get(&self, path: &Path) -> Result<Option<Bytes>, Error> {
         match self.objects.get(path).await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
