@@ -19,7 +19,7 @@ use crate::report::with_causes;
 /// The SDK asks again shortly before credentials expire, which is how rotated keys are noticed.
 const REREAD_AFTER: Duration = Duration::from_secs(20);
 
-/// Under the 5 s for which the SDK waits for credentials.
+/// Shorter than the SDK's own wait for credentials, so that the error can name STS.
 const STS_DEADLINE: Duration = Duration::from_millis(4800);
 
 const MARK: &str = "<explained>";

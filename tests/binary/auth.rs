@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use axum::Router;
@@ -54,6 +55,23 @@ impl World {
         Bridge::run_with(&[binding], |command| adjust(command.arg("--mounts").arg(self.folder.path()))).await
     }
 
+    async fn run_with_web_identity(&self, sts: &Sts) -> Bridge {
+        self.write_token("OLD");
+        self.run(json!({"serviceAccountName": "orders"}), |command| {
+            command
+                .env_remove("AWS_ACCESS_KEY_ID")
+                .env_remove("AWS_SECRET_ACCESS_KEY")
+                .env("AWS_ENDPOINT_URL_STS", &sts.url)
+                .env("AWS_ROLE_ARN", "arn:aws:iam::111122223333:role/orders")
+                .env("AWS_WEB_IDENTITY_TOKEN_FILE", self.folder.path().join("token"))
+        })
+        .await
+    }
+
+    fn write_token(&self, token: &str) {
+        write_file(&self.folder.path().join("token"), token);
+    }
+
     fn write_keys(&self, id: &str) {
         write_file(&self.folder.path().join("secrets/keys/AWS_SECRET_ACCESS_KEY"), "dummy\n");
         write_file(&self.folder.path().join("secrets/keys/AWS_ACCESS_KEY_ID"), &format!("{id}\n"));
@@ -62,29 +80,34 @@ impl World {
     async fn delivers_as(&self, key: &str) {
         eventually(&format!("SQS is called as {key}"), async || {
             self.queue.send(Outgoing::new("a")).unwrap();
-            self.signers.lock().last().is_some_and(|signer| signer.starts_with(key))
+            self.signers.lock().iter().any(|signer| signer.starts_with(key))
         })
         .await;
         eventually("all is delivered", async || self.queue.counts() == [0; 3]).await;
     }
 }
 
-/// Its keys are numbered, and name what was shown for them: `TOKEN-2`. Call `silent_call` hangs.
+/// Its keys are numbered, and name what was shown for them: `TOKEN-2`.
 struct Sts {
     url: String,
     calls: Arc<Mutex<Vec<HashMap<String, String>>>>,
+    is_silent: Arc<AtomicBool>,
     _server: Server,
 }
 
+/// The SDK renews keys five minutes before they expire, so these are due after about three seconds.
+const SOON_RENEWED: Duration = Duration::from_secs(303);
+
 impl Sts {
-    async fn start(lifetime: Duration, silent_call: Option<usize>) -> Self {
+    async fn start(lifetime: Duration) -> Self {
         let calls = Arc::new(Mutex::new(Vec::new()));
-        let seen = calls.clone();
+        let is_silent = Arc::new(AtomicBool::new(false));
+        let (seen, must_hang) = (calls.clone(), is_silent.clone());
         let handler = async move |headers: HeaderMap, body: String| {
             let form: HashMap<String, String> = url::form_urlencoded::parse(body.as_bytes()).into_owned().collect();
             seen.lock().push(form.clone());
             let number = seen.lock().len();
-            if Some(number) == silent_call {
+            if must_hang.load(Ordering::SeqCst) {
                 std::future::pending::<()>().await;
             }
             let (action, proof) =
@@ -97,7 +120,7 @@ impl Sts {
             )
         };
         let server = serve(Router::new().fallback(handler)).await;
-        Self { url: format!("http://{}", server.address), calls, _server: server }
+        Self { url: format!("http://{}", server.address), calls, is_silent, _server: server }
     }
 }
 
@@ -116,7 +139,7 @@ async fn a_secrets_keys_win_over_the_environment_and_rotate_with_no_restart() {
 
 #[tokio::test]
 async fn a_role_is_assumed_once_at_sts_and_not_at_the_queues_endpoint() {
-    let (world, sts) = (World::start().await, Sts::start(Duration::from_hours(1), None).await);
+    let (world, sts) = (World::start().await, Sts::start(Duration::from_hours(1)).await);
     world.write_keys("BASE");
     let role = json!({"arn": "arn:aws:iam::111122223333:role/orders", "externalId": "shop"});
     let auth = json!({"secretRef": {"name": "keys"}, "assumeRole": role});
@@ -132,25 +155,30 @@ async fn a_role_is_assumed_once_at_sts_and_not_at_the_queues_endpoint() {
 }
 
 #[tokio::test]
-async fn web_identity_outlasts_three_expiries_a_new_token_and_a_silent_sts() {
-    let (world, sts) = (World::start().await, Sts::start(Duration::from_secs(14), Some(3)).await);
-    let token = world.folder.path().join("token");
-    write_file(&token, "OLD");
-    let _bridge = world
-        .run(json!({"serviceAccountName": "orders"}), |command| {
-            command
-                .env_remove("AWS_ACCESS_KEY_ID")
-                .env_remove("AWS_SECRET_ACCESS_KEY")
-                .env("AWS_ENDPOINT_URL_STS", &sts.url);
-            command
-                .env("AWS_ROLE_ARN", "arn:aws:iam::111122223333:role/orders")
-                .env("AWS_WEB_IDENTITY_TOKEN_FILE", &token)
-        })
-        .await;
+async fn web_identity_asks_sts_once_for_keys_that_last() {
+    let (world, sts) = (World::start().await, Sts::start(Duration::from_hours(1)).await);
+    let _bridge = world.run_with_web_identity(&sts).await;
     world.delivers_as("OLD-1").await;
-    write_file(&token, "NEW");
-    world.delivers_as("NEW-5").await;
-    assert!(sts.calls.lock().len() * 10 < world.signers.lock().len(), "STS is called for each poll");
+    assert_eq!(sts.calls.lock().len(), 1);
+}
+
+#[tokio::test]
+async fn web_identity_outlasts_three_renewals_a_new_token_and_a_silent_sts() {
+    let (world, sts) = (World::start().await, Sts::start(SOON_RENEWED).await);
+    let _bridge = world.run_with_web_identity(&sts).await;
+    world.delivers_as("OLD-3").await;
+    world.write_token("NEW");
+    world.delivers_as("NEW-").await;
+
+    sts.is_silent.store(true, Ordering::SeqCst);
+    let answered = sts.calls.lock().len();
+    eventually("the silent STS is asked for keys", async || {
+        world.queue.send(Outgoing::new("a")).unwrap();
+        sts.calls.lock().len() > answered
+    })
+    .await;
+    world.signers.lock().clear();
+    world.delivers_as("NEW-").await;
 }
 
 #[tokio::test]
