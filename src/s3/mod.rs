@@ -1,73 +1,20 @@
 //! Opens an S3 bucket, in whichever Region it is, with the credentials that the AWS SDK finds.
 
 mod buckets;
+mod credentials;
 pub mod payloads;
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use aws_credential_types::provider::error::CredentialsError;
-use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
-use object_store::aws::{AmazonS3, AmazonS3Builder, AwsCredential};
-use object_store::{ClientOptions, CredentialProvider, RetryConfig};
-use tokio::sync::Mutex;
-use tokio::time::timeout;
+use object_store::aws::{AmazonS3, AmazonS3Builder};
+use object_store::{ClientOptions, RetryConfig};
 
 pub use self::buckets::Buckets;
-use crate::queue::{Identity, dns_suffix_of, is_host_label, sdk_config};
+pub use self::credentials::Credentials;
+use crate::queue::{dns_suffix_of, is_host_label};
 
 const DEADLINE: Duration = Duration::from_secs(10);
-
-/// Keys are read again after this long, or this long before they expire.
-const REREAD_AFTER: Duration = Duration::from_mins(2);
-const EXPIRY_MARGIN: Duration = Duration::from_secs(10);
-
-#[derive(Debug)]
-pub struct Credentials {
-    provider: Option<SharedCredentialsProvider>,
-    /// With the time until which they may be used.
-    cached: Mutex<Option<(SystemTime, Arc<AwsCredential>)>>,
-}
-
-impl Credentials {
-    pub async fn new(identity: &Identity, region: &str) -> Arc<Self> {
-        Arc::new(Self { provider: sdk_config(identity, region).await.credentials_provider(), cached: Mutex::default() })
-    }
-
-    /// Whether there is no identity at all, as opposed to one that fails for now.
-    pub async fn is_empty(&self) -> bool {
-        matches!(self.read().await, Err(CredentialsError::CredentialsNotLoaded(_)))
-    }
-
-    async fn read(&self) -> Result<aws_credential_types::Credentials, CredentialsError> {
-        let provider = self.provider.as_ref().ok_or_else(CredentialsError::not_loaded_no_source)?;
-        timeout(DEADLINE, provider.provide_credentials())
-            .await
-            .map_err(|_| CredentialsError::provider_timed_out(DEADLINE))?
-    }
-}
-
-#[async_trait::async_trait]
-impl CredentialProvider for Credentials {
-    type Credential = AwsCredential;
-
-    async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
-        let mut cached = self.cached.lock().await;
-        if let Some((_, credential)) = cached.as_ref().filter(|(until, _)| SystemTime::now() < *until) {
-            return Ok(credential.clone());
-        }
-        let found =
-            self.read().await.map_err(|error| object_store::Error::Generic { store: "S3", source: error.into() })?;
-        let expiry = found.expiry().and_then(|expiry| expiry.checked_sub(EXPIRY_MARGIN));
-        let until = expiry.into_iter().fold(SystemTime::now() + REREAD_AFTER, SystemTime::min);
-        let credential = AwsCredential {
-            key_id: found.access_key_id().into(),
-            secret_key: found.secret_access_key().into(),
-            token: found.session_token().map(Into::into),
-        };
-        Ok(cached.insert((until, Arc::new(credential))).1.clone())
-    }
-}
 
 /// Where to ask for a bucket.
 pub struct Place {
