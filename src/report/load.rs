@@ -66,6 +66,7 @@ pub enum SizedBy {
     Limits,
     FifoGroups,
     Sqs,
+    S3,
     NoGain,
     NoReading,
 }
@@ -84,6 +85,7 @@ impl SizedBy {
             Self::Limits => "more would not help, as spec.limits or maximumPollers allow no more calls",
             Self::FifoGroups => "more would not help, as each FIFO group has one call at a time",
             Self::Sqs => "more would not help, as SQS gives out no more messages",
+            Self::S3 => "more would not help, as payloads cannot be read from S3",
             Self::NoGain => "more were tried, and the function got no more done",
             Self::NoReading => "the demand cannot be read, so no pod is removed",
         }

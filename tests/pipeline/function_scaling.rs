@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use sqs_bridge::report::SizedBy;
 use tokio::time::{Instant, sleep};
 
+use crate::bucket::{BUCKET, S3Fault};
 use crate::fleet::{Cluster, steps};
 use crate::function::{TokenBucket, busy, done, error};
 use crate::world::{FIFO, QueueSettings, STANDARD, World, millis, seconds};
@@ -157,6 +158,19 @@ async fn no_pod_is_added_that_cannot_help() {
         cluster.run_for(MINUTE * 3).await;
         assert_eq!((cluster.most_replicas(), cluster.last(seconds(1))[0], cluster.sized_by), (most, most, why));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_of_s3_adds_no_pod_and_is_named_as_the_cause() {
+    let mut world = world();
+    world.offloaded = 0.1;
+    world.bucket.set_faults(|_| Some(S3Fault::Error));
+    world.send(0..5000);
+    let mut spec = four_calls_a_pod();
+    spec["s3Payloads"] = json!({"buckets": [BUCKET]});
+    let mut cluster = Cluster::new(&world, spec, 4, seconds(2));
+    cluster.run_for(MINUTE).await;
+    assert_eq!((cluster.most_replicas(), cluster.sized_by), (1, SizedBy::S3));
 }
 
 #[tokio::test(start_paused = true)]

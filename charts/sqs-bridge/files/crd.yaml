@@ -1819,6 +1819,7 @@ spec:
                     - Limits
                     - FifoGroups
                     - Sqs
+                    - S3
                     - NoGain
                     - NoReading
                     type: string

@@ -29,6 +29,7 @@ pub struct Outside {
     pub time_in_queue: Duration,
     pub has_failed_messages: bool,
     pub is_sqs_the_limit: bool,
+    pub is_s3_failing: bool,
     pub most_pollers: u32,
 }
 
@@ -132,6 +133,7 @@ impl Dispatcher {
             |per_second: usize| Some(per_second as f64 * self.call_time()?.as_secs_f64() / self.traffic.fill()?);
         let bounds = [
             (is_failing.then_some(busy), SizedBy::Failures),
+            (outside.is_s3_failing.then_some(busy), SizedBy::S3),
             (outside.is_sqs_the_limit.then_some(busy), SizedBy::Sqs),
             (self.settings.queue.is_fifo().then(|| busy.max(self.batcher.groups() as f64)), SizedBy::FifoGroups),
             (limits.concurrency.map(|calls| calls as f64), SizedBy::Limits),

@@ -141,7 +141,8 @@ impl Reporter {
             backlog: source.backlog().unwrap_or_default(),
             time_in_queue: source.time_in_queue(),
             has_failed_messages: hold.len() > 0,
-            is_sqs_the_limit: source.is_the_limit(now) || fetches.is_failing(),
+            is_sqs_the_limit: source.is_the_limit(now),
+            is_s3_failing: fetches.is_failing(),
             most_pollers: self.share.cap,
         };
         Some(Load { is_doubtful, ..dispatcher.measure_load(scale, &outside, now) })
