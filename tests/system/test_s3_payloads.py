@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import boto3
 import pytest
 import support
+from collector import attributes, collector
 from support import depth, eventually
 
 BUCKET = "payloads"
@@ -205,3 +206,13 @@ def test_the_iam_policy_names_the_buckets():
         bucket, objects = [f"arn:aws-cn:s3:::{BUCKET}"], [f"arn:aws-cn:s3:::{BUCKET}/*"]
         expected = {"s3:GetObject": objects, "s3:ListBucket": bucket} | ({"s3:DeleteObject": objects} if delete else {})
         assert rights == expected
+
+
+def test_a_span_names_the_object_and_its_size(aws):
+    url, before, body = aws.queue("traced"), aws.keys(), order(1)
+    aws.producer().send_message(QueueUrl=url, MessageBody=body)
+    with collector() as otlp, delivering(url, variables={"OTEL_EXPORTER_OTLP_ENDPOINT": otlp.url}, s3Payloads=PAYLOADS):
+        [call] = otlp.wait_for("process")
+    [event], [key] = call.events, aws.keys() - before
+    expected = {"aws.s3.bucket": BUCKET, "aws.s3.key": key, "sqs_bridge.payload.bytes": len(body.encode())}
+    assert attributes(event).items() >= expected.items()
