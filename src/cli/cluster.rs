@@ -1,15 +1,12 @@
 //! Reaches the cluster that kubectl would.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, anyhow};
 use kube::{Api, Client};
 use tokio::time::timeout;
 
 use crate::api::QueueBinding;
+use crate::controller::API_DEADLINE;
 use crate::settings::Settings;
-
-const API_DEADLINE: Duration = Duration::from_secs(15);
 
 pub struct Cluster {
     pub client: Client,

@@ -41,7 +41,7 @@ use self::work_queue::WorkQueue;
 use crate::telemetry::ControllerMetrics;
 
 /// The deadline of every call to the API server, retries included.
-const API_DEADLINE: Duration = Duration::from_secs(15);
+pub const API_DEADLINE: Duration = Duration::from_secs(15);
 
 const CONCURRENT_RECONCILES: usize = 16;
 

@@ -9,6 +9,9 @@ use super::{Attribute, MAX_ATTRIBUTES, Message, Outgoing};
 pub const ATTRIBUTE: &str = "sqs-bridge.failure";
 pub const VERSION: u32 = 1;
 
+/// The most of a function's error text that goes into a letter.
+pub const MAX_TEXT_BYTES: usize = 1024;
+
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Failure {

@@ -8,6 +8,11 @@ use serde_with::skip_serializing_none;
 pub const PATH: &str = "/sqs-bridge/executions";
 pub const ADMIN_PORT: u16 = 9091;
 
+/// Whether an execution's name is a SHA-256 digest, as those are that the host chooses itself.
+pub fn is_digest(name: &str) -> bool {
+    name.len() == 64 && name.chars().all(|c| c.is_ascii_hexdigit())
+}
+
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Search {

@@ -14,7 +14,7 @@ use self::hosts::Host;
 use super::terminal::{age, json_line, printable, table};
 use super::{Output, print};
 use crate::api::field::http_url;
-use crate::report::execution::{ADMIN_PORT, PATH, Search, Summary, Wait, time_text};
+use crate::report::execution::{ADMIN_PORT, PATH, Search, Summary, Wait, is_digest, time_text};
 
 /// A name that is a digest is shown by its start, which the other commands take too.
 const SHORT_NAME: usize = 12;
@@ -167,10 +167,9 @@ fn path_of(summary: &Summary) -> String {
 fn list_text(summaries: &[Summary]) -> String {
     let mut rows = vec![["NAME", "STATUS", "AGE", "MESSAGES", "STEP", "WAITS FOR", "UNTIL"].map(String::from)];
     for Summary { name, status, started, message_ids, step, wait, .. } in summaries {
-        let is_digest = name.len() == 64 && name.chars().all(|c| c.is_ascii_hexdigit());
         let more = if message_ids.len() > 1 { format!(" and {} more", message_ids.len() - 1) } else { String::new() };
         let cells = [
-            if is_digest { name[..SHORT_NAME].into() } else { name.clone() },
+            if is_digest(name) { name[..SHORT_NAME].into() } else { name.clone() },
             status.clone(),
             age((UNIX_EPOCH + Duration::from_millis(*started)).elapsed().unwrap_or_default()),
             message_ids.first().cloned().unwrap_or_default() + &more,

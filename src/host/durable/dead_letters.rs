@@ -14,9 +14,6 @@ use crate::queue::{
     SqsQueue, within,
 };
 
-/// The most of an error's text that goes into a letter.
-const MAX_MESSAGE_TEXT: usize = 1024;
-
 pub struct DeadLetters {
     /// The function's own, which comes before a binding's.
     own_queue: Option<QueueAddress>,
@@ -36,7 +33,7 @@ impl DeadLetters {
             return Vec::new();
         };
         let with_failure = |mut letter: Outgoing, failure: Failure| {
-            let message = failure.message[..failure.message.floor_char_boundary(MAX_MESSAGE_TEXT)].into();
+            let message = failure.message[..failure.message.floor_char_boundary(failure::MAX_TEXT_BYTES)].into();
             let failure =
                 Failure { version: failure::VERSION, request_id: execution.request_id.clone(), message, ..failure };
             failure.attach(&mut letter, MAX_MESSAGE_BYTES);

@@ -4,6 +4,7 @@ use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use super::core::{Execution, Operation};
+use crate::report::execution::is_digest;
 
 const LONGEST_NAME: usize = 64;
 
@@ -17,8 +18,7 @@ pub fn digest(text: &str) -> String {
 
 /// A name that is a digest already covers its function's name.
 pub fn folder(function: &str, name: &str) -> String {
-    let is_digest = name.len() == LONGEST_NAME && name.chars().all(|c| c.is_ascii_hexdigit());
-    if is_digest { name.into() } else { format!("{function}.{name}") }
+    if is_digest(name) { name.into() } else { format!("{function}.{name}") }
 }
 
 /// A name that the caller chose never starts twice. Its id follows from it, so a caller knows the ARN beforehand.

@@ -9,6 +9,7 @@ use foldhash::HashSet;
 use serde_json::value::RawValue;
 
 use super::json;
+use crate::queue::failure::MAX_TEXT_BYTES;
 
 const FAILURE_WORDS: [&str; 9] =
     ["error", "exception", "fail", "failed", "failure", "false", "fatal", "rejected", "traceback"];
@@ -23,7 +24,7 @@ pub fn find<'a>(text: &str, parsed: Option<&RawValue>, ids: impl Iterator<Item =
     if names_a_message(text, ids) || text.contains("itemIdentifier") {
         return Some("names a message outside batchItemFailures");
     }
-    let start = &text[..text.floor_char_boundary(json::MAX_TEXT_BYTES)];
+    let start = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
     let says_failure = match parsed {
         Some(value) => value_says_failure(value),
         None if is_broken_json(start) => return Some("is broken JSON"),

@@ -7,8 +7,7 @@ use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-/// The most of a function's own words that is kept.
-pub const MAX_TEXT_BYTES: usize = 1024;
+use crate::queue::failure::MAX_TEXT_BYTES;
 
 /// A character takes up to two escapes of six bytes.
 const LONGEST_CHARACTER: usize = 12;

@@ -15,6 +15,7 @@ use serde_json::value::RawValue;
 
 use super::host_protocol::HANDLER_RETURNED;
 use super::{Outcome, Refusal};
+use crate::queue::failure::MAX_TEXT_BYTES;
 use crate::report::{Problem, Reason};
 
 const FAILURES: &str = "batchItemFailures";
@@ -195,9 +196,9 @@ fn error_type(reply: &[u8]) -> Option<String> {
 /// The `errorMessage` of a failed call's reply, or else its start.
 pub fn error_text(reply: &[u8]) -> String {
     let fields = serde_json::from_slice(reply).and_then(Fields::of).unwrap_or_default();
-    let start = || String::from_utf8_lossy(&reply[..reply.len().min(json::MAX_TEXT_BYTES)]).into();
+    let start = || String::from_utf8_lossy(&reply[..reply.len().min(MAX_TEXT_BYTES)]).into();
     let message = fields.error_message.and_then(json::text_start).unwrap_or_else(start);
-    message[..message.floor_char_boundary(json::MAX_TEXT_BYTES)].trim().into()
+    message[..message.floor_char_boundary(MAX_TEXT_BYTES)].trim().into()
 }
 
 fn duration(seconds: f64) -> Option<Duration> {
