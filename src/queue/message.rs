@@ -14,7 +14,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 use serde_with::{DefaultOnNull, serde_as, skip_serializing_none};
 
-use super::{MAX_MESSAGE_BYTES, Receipt};
+use super::{MAX_MESSAGE_BYTES, Receipt, json_string};
 
 /// Servers that imitate SQS write `null` where SQS leaves a field out.
 #[serde_as]
@@ -166,7 +166,7 @@ impl Body {
             return escaped.into();
         }
         // Only half a surrogate pair fails to decode, and SQS accepts none.
-        serde_json::from_str(json).map_or(escaped.into(), Cow::Owned)
+        json_string::decode(json).map_or(escaped.into(), Cow::Owned)
     }
 }
 

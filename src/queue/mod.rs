@@ -5,6 +5,7 @@ mod clock;
 mod credentials;
 mod error;
 pub mod failure;
+mod json_string;
 mod message;
 mod outgoing;
 pub mod pointer;

@@ -1,20 +1,15 @@
 //! Parses a `ReceiveMessage` reply without looking closely at its bodies.
 //!
-//! A JSON parser stops at every escape, which for bodies that are JSON themselves is most of a
-//! poller's work. So each body is cut out whole, and the parser gets what is left.
+//! Each body is cut out whole, and the parser gets what is left.
 //!
 //! A large reply is parsed a few messages at a time, so that it is never in memory twice.
 
 use std::ops::Range;
 
-use memchr::{memchr_iter, memmem};
 use serde::Deserialize;
 
+use super::json_string::{self, Outline};
 use super::{Body, Message};
-
-/// Inside a string these quotes would be escaped, so this is always a key or a whole value.
-const KEY: &str = r#""Body""#;
-const BLOCK: usize = 64;
 
 /// The whole messages of a reply are parsed each time that this much more of it has arrived.
 const PIECE_BYTES: usize = 512 << 10;
@@ -67,7 +62,7 @@ fn whole_messages(json: &[u8]) -> Option<Range<usize>> {
     let (mut at, mut depth, mut is_in_list, mut whole) = (0, 0, false, None::<Range<usize>>);
     while let Some(&byte) = json.get(at) {
         if byte == b'"' {
-            at += string_length(&json[at..]).unwrap_or(json.len());
+            at += json_string::length(&json[at..]).unwrap_or(json.len());
             continue;
         }
         if byte == b'{' && depth == 2 && is_in_list {
@@ -88,46 +83,15 @@ fn whole_messages(json: &[u8]) -> Option<Range<usize>> {
 
 /// Gives nothing for what is not SQS's JSON.
 pub fn parse(reply: &[u8]) -> Option<Vec<Message>> {
-    let (mut rest, mut outline, mut bodies) = (str::from_utf8(reply).ok()?, String::with_capacity(8192), Vec::new());
-    let keys = memmem::Finder::new(KEY);
-    while let Some(start) = keys.find(rest.as_bytes()) {
-        let (before, after) = rest.split_at(start + KEY.len());
-        outline += before;
-        rest = after;
-        // A message attribute may have the same name, but its value is an object.
-        let value = after.trim_ascii_start().strip_prefix(':').map(str::trim_ascii_start);
-        if let Some(value) = value.filter(|value| value.starts_with('"')) {
-            let body;
-            (body, rest) = value.split_at(string_length(value.as_bytes())?);
-            bodies.push(body);
-            outline += r#":"""#;
-        }
+    let Outline { json, strings: bodies } = json_string::cut(str::from_utf8(reply).ok()?, r#""Body""#)?;
+    let mut messages = serde_json::from_str::<Reply>(&json).ok()?.messages.unwrap_or_default();
+    if messages.len() != bodies.len() {
+        return None;
     }
-    outline += rest;
-    let mut messages = serde_json::from_str::<Reply>(&outline).ok()?.messages.unwrap_or_default();
-    (messages.len() == bodies.len()).then(|| {
-        messages.iter_mut().zip(bodies).for_each(|(message, body)| message.body = Body::of_json(body));
-        messages
-    })
-}
-
-/// Of the JSON string that `json` starts with, quotes included.
-fn string_length(json: &[u8]) -> Option<usize> {
-    let is_escaped = |quote: usize| json[..quote].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
-    (1..json.len()).step_by(BLOCK).filter(|start| !is_plainly_inside(json, *start)).find_map(|start| {
-        let block = &json[start..json.len().min(start + BLOCK)];
-        memchr_iter(b'"', block).map(|offset| start + offset).find(|quote| !is_escaped(*quote)).map(|quote| quote + 1)
-    })
-}
-
-/// Whether every quote in the block has exactly one backslash before it. It has no branch for each
-/// byte, so that the compiler can check many at once.
-fn is_plainly_inside(json: &[u8], start: usize) -> bool {
-    let window = start.checked_sub(2).and_then(|from| json.get(from..)?.first_chunk::<{ BLOCK + 2 }>());
-    window.is_some_and(|bytes| {
-        let may_end = |at: usize| (bytes[at + 2] == b'"') & ((bytes[at + 1] != b'\\') | (bytes[at] == b'\\'));
-        (0..BLOCK).fold(0u8, |any, at| any | u8::from(may_end(at))) == 0
-    })
+    for (message, body) in messages.iter_mut().zip(bodies) {
+        message.body = Body::of_json(body);
+    }
+    Some(messages)
 }
 
 #[cfg(test)]
