@@ -69,6 +69,13 @@ pub async fn get(url: &str) -> (u16, String) {
     (head.status.as_u16(), String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap())
 }
 
+/// The sum of a binding's series in a page of metrics.
+pub fn metric_in(page: &str, name: &str, binding: &str) -> u64 {
+    let start = format!("sqs_bridge_{name}{{binding=\"{binding}\"");
+    let series = page.lines().filter(|line| line.starts_with(&start));
+    series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).reduce(|a, b| a + b).unwrap()
+}
+
 pub async fn serve(router: Router) -> Server {
     Server::start(([127, 0, 0, 1], 0).into(), router).await.unwrap()
 }
@@ -209,9 +216,7 @@ impl Bridge {
     }
 
     pub async fn metric(&self, name: &str, binding: &str) -> u64 {
-        let (_, text) = self.get("/metrics").await;
-        let series = text.lines().filter(|line| line.starts_with(&format!("sqs_bridge_{name}{{binding=\"{binding}\"")));
-        series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).reduce(|a, b| a + b).unwrap()
+        metric_in(&self.get("/metrics").await.1, name, binding)
     }
 
     pub fn terminate(&self) {

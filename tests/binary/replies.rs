@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::harness::{Bridge, Sqs, bodies, eventually};
+use crate::harness::{Bridge, Sqs, bodies, eventually, metric_in};
 
 const NONE: &str = "";
 const ALL: &str = "abc";
@@ -164,17 +164,25 @@ async fn each_reply_deletes_exactly_what_it_shows_to_be_done() {
         };
         let bridge = Bridge::run(&(0..REPLIES.len()).map(binding).collect::<Vec<_>>()).await;
 
+        // The page is long, so it is fetched again only for a case that has not settled.
+        let mut page = bridge.get("/metrics").await.1;
         for (index, &(status, body, on, off, unset)) in REPLIES.iter().enumerate() {
             let (name, expected) = (name(index), [on, off, unset][column]);
             let case = format!("{status:?} with {body:?}, reportBatchItemFailures {setting:?}");
-            let metric = async |metric| bridge.metric(metric, &name).await;
-            eventually(&format!("{case} is settled"), async || match expected {
-                HELD => metric("invoked_events_total").await >= 6,
-                _ => metric("failed_invoke_events_total").await + metric("number_of_messages_deleted_total").await >= 3,
+            eventually(&format!("{case} is settled"), async || {
+                let metric = |metric| metric_in(&page, metric, &name);
+                let is_settled = match expected {
+                    HELD => metric("invoked_events_total") >= 6,
+                    _ => metric("failed_invoke_events_total") + metric("number_of_messages_deleted_total") >= 3,
+                };
+                if !is_settled {
+                    page = bridge.get("/metrics").await.1;
+                }
+                is_settled
             })
             .await;
             assert_eq!(bodies(&sqs.broker.queue(&name).unwrap()).concat(), expected.replace(HELD, ALL), "{case}");
-            assert_eq!(metric("number_of_messages_received_total").await, 3, "{case}");
+            assert_eq!(metric_in(&page, "number_of_messages_received_total", &name), 3, "{case}");
         }
         if setting == Some(true) {
             let plain_ok = REPLIES.iter().position(|(_, body, ..)| *body == "OK").unwrap();
