@@ -56,13 +56,13 @@ pub struct Assignment {
     pub uid: String,
     /// A digest of the uid, the spec and the port. A pod reports it once it runs them.
     pub version: String,
-    /// Without what is in [`PodSettings`].
+    /// The binding's spec, without the fields that are in [`PodSettings`].
     pub spec: QueueBindingSpec,
     /// The port behind `spec.target.service`; absent until the controller has found it.
     pub service_port: Option<ServicePort>,
     /// A pod that was not started with all of these goes on with what it ran before.
     pub needs: BTreeSet<Provision>,
-    /// With limits, the pods of another Deployment that the binding is moving away from.
+    /// The pods of the Deployment that the binding is moving away from. Only a binding with limits needs them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub leaving: Vec<Peer>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -108,7 +108,7 @@ impl Assignment {
 #[serde(rename_all = "camelCase")]
 pub enum Provision {
     ServiceAccount(String),
-    /// For the API server, to read EndpointSlices.
+    /// A token for the API server, with which the pod reads EndpointSlices.
     Token,
     Key(MountedKey),
 }
@@ -153,7 +153,7 @@ impl PodSettings {
 #[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
 pub struct Peer {
     pub name: String,
-    /// Absent until Kubernetes has reported one.
+    /// The pod's address, once Kubernetes has reported one.
     pub ip: Option<IpAddr>,
 }
 

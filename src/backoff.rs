@@ -18,7 +18,7 @@ impl Curve {
         self.exact_pause(earlier).mul_f64(1.0 - rng.f64() / 5.0)
     }
 
-    /// The same with no jitter.
+    /// The same pause as [`Self::pause`], with no jitter.
     pub fn exact_pause(self, earlier: u32) -> Duration {
         self.first.saturating_mul(self.factor.saturating_pow(earlier)).min(self.most)
     }
@@ -77,5 +77,5 @@ impl Backoff {
     }
 }
 
-/// For SQS: a stray error costs next to nothing, and one that lasts gets two calls a minute.
+/// The pauses for SQS. A stray error costs next to nothing, and one that lasts gets two calls a minute.
 pub const SQS: Curve = Curve { first: Duration::from_millis(25), factor: 5, most: Duration::from_secs(30) };

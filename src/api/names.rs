@@ -4,16 +4,16 @@ use sha2::{Digest, Sha256};
 
 pub const MANAGER: &str = "sqs-bridge";
 
-/// On every child and poller pod. Its value is the child's name, as a binding's may be too long.
+/// The label of every child and poller pod. Its value is the child's name, as a binding's may be too long.
 pub const POLLER_LABEL: &str = "sqsbridge.io/poller";
 /// On the Deployment and its pods: a digest of their template, which tells current pods from outgoing ones.
 pub const REVISION_ANNOTATION: &str = "sqsbridge.io/revision";
-/// On the Deployment: the ServiceAccount and volumes that its template provides.
+/// A Deployment's annotation, which lists the ServiceAccount and volumes that its template provides.
 pub const PROVIDED_ANNOTATION: &str = "sqsbridge.io/provided";
-/// On a poller pod. A change to it makes the kubelet refresh the pod's files at once.
+/// A poller pod's annotation. A change to it makes the kubelet refresh the pod's files at once.
 pub const REFRESH_ANNOTATION: &str = "sqsbridge.io/refresh";
 
-/// On a function's pod. Kubernetes scales a Deployment in by removing the pods that cost least.
+/// A function pod's annotation. Kubernetes scales a Deployment in by removing the pods that cost least.
 pub const DELETION_COST_ANNOTATION: &str = "controller.kubernetes.io/pod-deletion-cost";
 
 const POOL_SUFFIX: &str = "-sqs-pool";

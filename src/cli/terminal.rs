@@ -9,7 +9,7 @@ fn is_unprintable(c: char) -> bool {
     !matches!(c, '"' | '\'' | '\\') && pair.escape_debug().count() > 2
 }
 
-/// On one line, and cut to `width` characters.
+/// The text on one line, cut to `width` characters.
 pub fn printable(text: &str, width: usize) -> String {
     let show = |c: char| if is_unprintable(c) { c.escape_default().to_string() } else { c.to_string() };
     let mut shown: String = text.chars().take(width).map(show).collect();
@@ -39,7 +39,7 @@ pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
     rows.iter().map(line).collect()
 }
 
-/// In its largest unit, such as `3h`.
+/// A duration in its largest unit, such as `3h`.
 pub fn age(duration: Duration) -> String {
     let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
     let (seconds, unit) = units.into_iter().find(|(seconds, _)| duration.as_secs() >= 2 * seconds).unwrap_or((1, 's'));

@@ -82,7 +82,7 @@ impl Context {
         Ok(())
     }
 
-    /// With nothing `desired`, the object is deleted.
+    /// Writes the `desired` object, or deletes the existing one if none is desired.
     async fn write<K>(
         &self,
         cache: &Cache<K>,

@@ -66,7 +66,7 @@ impl<K: Object> Cache<K> {
         self.store.get(&ObjectRef::new(name).within(namespace))
     }
 
-    /// Up to `most` objects with this key, in the order of their names.
+    /// Finds up to `most` objects with this key, in the order of their names.
     pub fn find(&self, key: &str, most: usize) -> Vec<Arc<K>> {
         let index = self.index.lock();
         let entries = index.range([key, "", ""].map(String::from)..).take_while(|[found, ..]| found == key);

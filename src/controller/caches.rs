@@ -24,7 +24,7 @@ use crate::assignment::{self, Assignments};
 use crate::queue::QueueAddress;
 use crate::target::Endpoints;
 
-/// Guarded, so that one binding that does not parse cannot break the watch for all.
+/// A binding that may not parse. The guard keeps one such binding from breaking the watch for all.
 pub type Watched = DeserializeGuard<QueueBinding>;
 pub type Changes = BoxStream<'static, Concerned>;
 
@@ -224,7 +224,7 @@ impl Object for Deployment {
 }
 
 impl Object for Pod {
-    /// Of its spec, all that matters is who it is to the API server.
+    /// Keeps only the part of the pod's spec that says who the pod is to the API server.
     fn trim(&mut self) {
         self.spec = self.spec.take().map(|spec| PodSpec {
             service_account_name: spec.service_account_name,
@@ -233,7 +233,7 @@ impl Object for Pod {
         });
     }
 
-    /// Its workload, and for a pool's pod also [`pools_key`].
+    /// A pod is found by its workload, and a pool's pod also by [`pools_key`].
     fn keys(&self) -> Vec<String> {
         let Some(workload) = Workload::of_child(self) else { return Vec::new() };
         let pools = names::is_pool(&workload.name).then(|| pools_key(&workload.namespace));
@@ -255,7 +255,7 @@ impl Object for EndpointSlice {
         (self.metadata.annotations, self.metadata.owner_references, self.ports) = (None, None, None);
     }
 
-    /// Its Service.
+    /// An EndpointSlice is found by its Service.
     fn keys(&self) -> Vec<String> {
         Vec::from_iter(self.labels().get(Endpoints::SERVICE_LABEL).map(|name| key(self, name)))
     }

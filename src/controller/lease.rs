@@ -66,7 +66,7 @@ impl Candidate {
         }
     }
 
-    /// So that the next leader need not wait.
+    /// Gives up the Lease, so that the next leader need not wait for it to expire.
     pub async fn release(&mut self) {
         self.try_to_write(false).await;
     }

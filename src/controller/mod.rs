@@ -47,7 +47,7 @@ const CONCURRENT_RECONCILES: usize = 16;
 
 pub struct Options {
     pub defaults: PollerDefaults,
-    /// With none, it watches the whole cluster.
+    /// The namespaces to watch. If there are none, the controller watches the whole cluster.
     pub namespaces: Vec<String>,
     pub lease_name: String,
 }

@@ -21,14 +21,14 @@ pub struct Observed {
     pub workload: Workload,
     /// The bindings whose spec asks for this workload, oldest first.
     pub bindings: Vec<ObservedBinding>,
-    /// Those that have run here, and now ask for another.
+    /// The bindings that have run in this workload, and now ask for another.
     pub departing: Vec<Departing>,
     /// What was last written for the pods.
     pub stored: Option<Assignments>,
     pub deployment: Option<Arc<Deployment>>,
     pub has_role_binding: bool,
     pub has_budget: bool,
-    /// Oldest first, and with those that are draining.
+    /// The workload's pods, oldest first, including those that are draining.
     pub pods: Vec<ObservedPod>,
 }
 
@@ -52,7 +52,7 @@ pub struct Departing {
 
 pub struct ObservedPod {
     pub pod: Arc<Pod>,
-    /// Absent until the pod runs and has been read.
+    /// The pod's last report, once the pod runs and has been read.
     pub reading: Option<Reading>,
 }
 

@@ -35,11 +35,11 @@ const FAILURES_TO_REPORT: u32 = 3;
 /// A pod's last reports, or why there are none.
 pub type Reading = Result<Arc<Reports>, String>;
 
-/// By pod uid.
+/// The latest reading of each pod, by the pod's uid.
 pub type Readings = Arc<Mutex<HashMap<String, Reading>>>;
 
 struct Schedule {
-    /// Absent while a read is open.
+    /// When the pod is read next. It is absent while a read is open.
     next: Option<Instant>,
     /// The digest of the assignments that it last reported.
     assignments: Option<String>,

@@ -40,7 +40,7 @@ const FAILURES_TO_REPORT: u32 = 2;
 pub struct Context {
     pub client: Client,
     pub caches: Caches,
-    /// Those of the other watched namespaces too.
+    /// The bindings of every watched namespace, not only of this scope.
     pub all_bindings: Vec<Cache<Watched>>,
     pub readings: Readings,
     pub defaults: PollerDefaults,
@@ -55,7 +55,7 @@ pub struct Context {
 pub struct Memo {
     applied: HashMap<Kind, Option<Applied>>,
     replicas: Option<Replicas>,
-    /// By binding uid. Just after a write, it is newer than the cached binding's status.
+    /// The last status written, by binding uid. Just after a write, it is newer than the cached binding's.
     statuses: HashMap<String, (QueueBindingStatus, Instant)>,
     failures: u32,
 }

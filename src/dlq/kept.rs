@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use crate::poller::{Change, DeliveryTerms, Heartbeats};
 use crate::queue::{EntryResult, Message, Receipt};
 
-/// Short, so that a killed sweep soon gives its letters back.
+/// How long a letter is first hidden. It is short, so that a killed sweep soon gives its letters back.
 pub const FIRST_HIDDEN: Duration = Duration::from_secs(30);
 const LONGEST_HIDDEN: Duration = Duration::from_mins(15);
 

@@ -11,7 +11,7 @@ pub enum Origin {
     Sqs,
     Lambda,
     Sns,
-    /// Such as SNS with raw delivery, which adds nothing.
+    /// The sender left no sign of itself, as SNS with raw delivery does not.
     Unknown,
 }
 

@@ -67,7 +67,7 @@ pub struct Route {
     pub dead_letters: QueueAddress,
     /// The binding's queue.
     pub source: Option<QueueAddress>,
-    /// For letters that name no usable source.
+    /// The destination of letters that name no usable source.
     pub fallback: Option<QueueAddress>,
 }
 

@@ -34,10 +34,10 @@ const QUIET: Duration = Duration::from_millis(1900);
 pub struct Tally {
     pub seen: usize,
     pub chosen: usize,
-    /// By the name of the destination.
+    /// How many letters were moved, by the name of their destination.
     pub moved: BTreeMap<String, usize>,
     pub stayed: BTreeMap<Stay, usize>,
-    /// Moved, but still in the dead-letter queue too.
+    /// How many letters were moved, but are still in the dead-letter queue too.
     pub undeleted: usize,
     /// What ended the sweep early.
     pub problem: Option<Problem>,
@@ -50,7 +50,7 @@ pub struct Sweep<Q> {
     pub limit: Option<usize>,
     /// The most letters to choose in a second.
     pub rate: Option<usize>,
-    /// For letters whose destination does not exist.
+    /// The queue that takes the letters whose destination does not exist.
     pub fallback: Option<QueueAddress>,
 }
 

@@ -69,9 +69,9 @@ pub struct Transfer {
     /// The name of the destination of each letter that was sent.
     pub sent: Vec<String>,
     pub unsent: Vec<Message>,
-    /// Sent, but still in the dead-letter queue too.
+    /// The letters that were sent, but are still in the dead-letter queue too.
     pub undeleted: Vec<Message>,
-    /// Those with nowhere to go.
+    /// The letters that have no queue to go to.
     pub homeless: Vec<Message>,
     pub problem: Option<Problem>,
 }

@@ -298,7 +298,7 @@ impl State {
         Ok(())
     }
 
-    /// Also called before the counts change, so that a later reading can give them as they were.
+    /// Gives the counts as they were a while ago. It is also called before they change, so that it can remember them.
     fn lagging_counts(&mut self, now: Instant) -> [u64; 3] {
         self.imperfections.lagging_counts(self.store.counts(now), now)
     }

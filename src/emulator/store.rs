@@ -12,15 +12,15 @@ use crate::queue::{MAX_HIDDEN, Message, Receipt};
 type Sequence = u64;
 
 pub struct Stored {
-    /// As receivers get it, apart from the handle and the receive count.
+    /// The message as receivers get it, apart from the handle and the receive count.
     pub message: Message,
-    /// Set on FIFO queues only.
+    /// The message's group, on FIFO queues only.
     pub group: Option<String>,
     pub expires: Instant,
     pub receive_count: u32,
     /// When it was last received from this queue.
     pub received_at: Option<Instant>,
-    /// Since its last receive.
+    /// Whether its visibility has been changed since its last receive.
     pub is_visibility_changed: bool,
     pub hidden_until: Option<Instant>,
 }
@@ -37,7 +37,7 @@ impl Stored {
 /// The terms of one receive.
 pub struct Take {
     pub most: usize,
-    /// Each message is any of this many oldest.
+    /// Each message is picked at random from this many of the oldest.
     pub order_window: usize,
     pub visibility: Duration,
     pub max_receives: Option<u32>,

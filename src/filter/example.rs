@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::pattern::branches;
 
-/// Absent if the pattern wants no value there.
+/// A value that matches the pattern. It is absent if the pattern wants no value there.
 pub fn of(pattern: &Value) -> Option<Value> {
     match pattern {
         Value::Object(fields) => {

@@ -21,7 +21,7 @@ pub struct Invocation {
     pub payload: Bytes,
     pub deadline: Instant,
     pub trace: Option<HeaderValue>,
-    /// As JSON.
+    /// The caller's context, as JSON.
     pub client_context: Option<HeaderValue>,
 }
 
@@ -32,7 +32,7 @@ pub enum Answer {
     Error(Bytes),
     /// The handler did not get it, so it is safe to send again.
     Busy,
-    /// The same, but not for want of a worker.
+    /// The handler did not get it either, for a reason other than busy workers.
     Unavailable(String),
     /// An asynchronous start is stored.
     Accepted,

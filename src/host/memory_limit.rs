@@ -6,7 +6,7 @@ use std::path::Path;
 /// Version 1 of cgroups writes "no limit" as a number above this.
 const NO_LIMIT: u64 = 1 << 60;
 
-/// In bytes. Absent if there is none, or this is not Linux.
+/// The process's memory limit in bytes. It is absent if there is none, or this is not Linux.
 pub fn of_this_process() -> Option<u64> {
     lowest(&read_to_string("/proc/self/cgroup").ok()?, Path::new("/sys/fs/cgroup"))
 }

@@ -42,7 +42,7 @@ use crate::report::execution::ADMIN_PORT;
 use crate::telemetry::admin::Server;
 use crate::telemetry::{HostMetrics, Metrics};
 
-/// For a caller that names no deadline. SQS hides no message for longer.
+/// The deadline for a caller that names none. SQS hides no message for longer.
 pub const LONGEST_CALL: Duration = Duration::from_hours(12);
 
 /// Lambda's longest invocation.
@@ -56,10 +56,10 @@ const LAST_REPLIES: Duration = Duration::from_secs(5);
 
 pub struct Options {
     pub workers: usize,
-    /// For one invocation.
+    /// The longest that one invocation may take.
     pub timeout: Duration,
     pub command: Vec<OsString>,
-    /// Present for a durable function.
+    /// The options of the durable backend, if the function is durable.
     pub durable: Option<DurableOptions>,
     /// Where to serve also the calls that read and stop executions.
     pub admin_address: Option<SocketAddr>,

@@ -24,7 +24,7 @@ pub struct Pool {
     /// The last is the warmest.
     permits: Mutex<Vec<WorkerPermit>>,
     freed: Notify,
-    /// Held by the first of those who wait.
+    /// The first of those who wait for a worker holds this lock.
     turn: tokio::sync::Mutex<()>,
 }
 
@@ -38,7 +38,7 @@ impl Pool {
         job
     }
 
-    /// Never ahead of those who wait: work that has begun comes before new work.
+    /// Takes a free worker, unless others are waiting: work that has begun comes before new work.
     pub fn try_take(&self) -> Option<WorkerPermit> {
         self.turn.try_lock().ok().and_then(|_turn| self.pop())
     }

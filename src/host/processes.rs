@@ -44,7 +44,7 @@ impl Processes {
     }
 }
 
-/// Each waiting execution holds one, and the usual soft limit is 1,024.
+/// Raises the limit on open files. Each waiting execution holds a connection, and the usual soft limit is 1,024.
 pub fn allow_many_connections() {
     let limit = getrlimit(Resource::Nofile);
     let enough = limit.maximum.unwrap_or(u64::MAX).min(65_536);

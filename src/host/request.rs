@@ -31,7 +31,7 @@ pub fn wishes(headers: &HeaderMap) -> Result<Wishes, &'static str> {
     })
 }
 
-/// Absent if its deadline has passed.
+/// The invocation that a request asks for, unless its deadline has passed.
 pub fn invocation(headers: &HeaderMap, payload: Bytes) -> Option<Invocation> {
     let text = |name| headers.get(name)?.to_str().ok();
     let time_left = match text("x-sqs-bridge-deadline-ms").and_then(|text| text.parse().ok()) {

@@ -58,7 +58,7 @@ enum Death {
 struct Process {
     keeper: Keeper,
     requests: mpsc::Receiver<Request>,
-    /// Its open request for the next event.
+    /// The process's open request for the next event.
     next: Option<oneshot::Sender<Response>>,
     has_started: bool,
     has_answered: bool,

@@ -27,7 +27,7 @@ pub struct Images<'a> {
 }
 
 pub struct File {
-    /// From the top of the folder, with `/` between its parts.
+    /// The file's path from the top of the folder, with `/` between its parts.
     pub path: String,
     pub text: String,
     pub is_secret: bool,

@@ -30,7 +30,7 @@ pub struct Function {
     pub layers: Option<Vec<Attachment>>,
     pub file_system_configs: Option<Vec<Attachment>>,
     pub vpc_config: Option<VpcConfig>,
-    /// Absent if the function is only known from `list-functions`.
+    /// What `get-function` adds. It is absent if the function is only known from `list-functions`.
     #[serde(skip)]
     pub details: Option<Details>,
 }
@@ -113,7 +113,7 @@ impl Function {
         Ok(function)
     }
 
-    /// In seconds. A mapping waits for a durable function's whole execution.
+    /// The longest that a call can take, in seconds. A mapping waits for a durable function's whole execution.
     pub fn longest_run(&self) -> u64 {
         self.durable_config.as_ref().and_then(|config| config.execution_timeout).unwrap_or(self.timeout).into()
     }
@@ -131,7 +131,7 @@ impl Function {
         self.arn_field(4)
     }
 
-    /// With no alias or version.
+    /// The function's name, with no alias or version.
     pub fn name(&self) -> &str {
         self.arn_field(6).unwrap_or(&self.function_arn)
     }
@@ -152,7 +152,7 @@ impl Function {
         self.ephemeral_storage.as_ref().map_or(512, |storage| storage.size)
     }
 
-    /// As Kubernetes and Docker name it.
+    /// The function's architecture, as Kubernetes and Docker name it.
     pub fn architecture(&self) -> &'static str {
         if self.architectures.iter().flatten().any(|name| name == "arm64") { "arm64" } else { "amd64" }
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::api::names::{LONGEST_WHOLE_BINDING, MAX_LABEL_VALUE, digest, service_for_function};
 
-/// By ARN; for a binding, by those of its queue and function.
+/// The Kubernetes names, by ARN. A binding's is found by the ARNs of its queue and function.
 pub struct Names {
     bindings: BTreeMap<String, String>,
     services: BTreeMap<String, String>,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::function::{Attachment, Function, LONGEST_CALL, Reserved};
 
-/// In the order in which they are best done.
+/// What is left for a person to do, in the order in which it is best done.
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Task {
     Refused,

@@ -42,7 +42,7 @@ pub struct Workload<'a> {
 /// How `host` gets in front of the function's runtime.
 #[derive(PartialEq)]
 pub enum Start {
-    /// As the container's command, followed by these.
+    /// `host` is the container's command, and is followed by these words.
     Command { entry_point: Vec<String>, arguments: Vec<String> },
     /// Only the image knows its handler, and a container's command would discard that.
     /// So the image starts as it is, and finds `host` in the place of AWS's emulator.
@@ -86,7 +86,7 @@ impl Workload<'_> {
         Ok(objects)
     }
 
-    /// Absent if the function has no variables of its own.
+    /// The Secret with the function's own variables, if it has any.
     pub fn secret(&self) -> Result<Option<Value>> {
         let variables = self.function.variables()?;
         let mut secret = object("v1", "Secret", &self.secret_name(), "type", "Opaque".into());
@@ -222,7 +222,7 @@ impl Workload<'_> {
         command
     }
 
-    /// Those that Lambda sets, and that `host` cannot work out by itself.
+    /// The variables that Lambda sets, and that `host` cannot work out by itself.
     fn lambda_variables(&self) -> BTreeMap<&str, &str> {
         let function = self.function;
         let json_logs = function.logging_config.as_ref().filter(|config| config.log_format.as_deref() == Some("JSON"));

@@ -41,7 +41,7 @@ impl Tries {
         Self { receives, attempt: if is_follower { 1 } else { receives }, shown: receives, pardons: 0 }
     }
 
-    /// For another call that does not count against the message.
+    /// The tries after another call that does not count against the message.
     pub fn repeated(self) -> Self {
         Self { shown: self.shown.saturating_add(1), ..self }
     }
@@ -96,7 +96,7 @@ impl Cause {
 #[derive(Clone, Copy)]
 pub struct FailurePolicy<'a> {
     pub settings: &'a Settings,
-    /// From the queue's own redrive policy.
+    /// The most receives that the queue's own redrive policy allows.
     pub max_receives: Option<u32>,
 }
 

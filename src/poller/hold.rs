@@ -97,13 +97,13 @@ pub enum Release {
 pub struct Room {
     pub for_whole: bool,
     pub for_parked: bool,
-    /// For a message that would be dead-lettered if it were not kept whole.
+    /// Whether there is room for a message that would be dead-lettered if it were not kept whole.
     pub for_last_try: bool,
 }
 
 enum Stage {
     InDoubt,
-    /// In doubt too. On FIFO, its followers are parked with it.
+    /// The message is in doubt and is parked. On FIFO, the later messages of its group are parked with it.
     Parked(Vec<Parked>),
     AwaitingRetry,
 }

@@ -34,10 +34,10 @@ pub type GroupId = Arc<str>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
-    /// In the batcher, or in a refused batch.
+    /// The message is in the batcher, or in a refused batch.
     Waiting,
     Calling,
-    /// In the hold.
+    /// The message is in the hold.
     Failed,
     DeadLettering,
     Done(DeleteReason),
@@ -61,11 +61,11 @@ pub struct Entry {
     pub original: Option<Box<Message>>,
     /// The newest handle, which may be newer than the record's.
     pub receipt: Receipt,
-    /// Set on FIFO queues only.
+    /// The message's group, on FIFO queues only.
     pub group: Option<GroupId>,
     pub sent: Option<SystemTime>,
     pub tries: Tries,
-    /// Until then the function may be setting the message's visibility itself.
+    /// Until this time, the function may be setting the message's visibility itself.
     pub left_alone_until: Option<Instant>,
 }
 
@@ -113,7 +113,7 @@ impl InFlight {
         self.transition_leaving_alone(key, next, None);
     }
 
-    /// Also sets [`Entry::left_alone_until`], which any other transition clears.
+    /// Makes a transition and sets [`Entry::left_alone_until`], which any other transition clears.
     pub fn transition_leaving_alone(&mut self, key: Key, next: State, until: Option<Instant>) {
         let (entry, state) = self.entries.get_mut(&key).expect("only a held message changes its state");
         assert!(state.may_become(next), "a message cannot go from {state:?} to {next:?}");
@@ -160,7 +160,7 @@ impl InFlight {
         self.by_message_id.get(message_id).map(|key| &self[*key])
     }
 
-    /// Absent once the message is no longer held.
+    /// The message's state, for as long as it is held.
     pub fn state(&self, key: Key) -> Option<State> {
         self.entries.get(&key).map(|(_, state)| *state)
     }

@@ -72,7 +72,7 @@ pub struct Poller<Q, T> {
     pub memory: MemoryBudget,
     pub metrics: BindingMetrics,
     pub reports: watch::Sender<Report>,
-    /// Absent while tracing is off.
+    /// The tracer, if tracing is on.
     pub tracer: Option<SdkTracer>,
     /// Seeds the jitter of every backoff.
     pub seed: u64,

@@ -87,8 +87,8 @@ pub struct Change {
 /// How many more messages the dispatcher can use.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Demand {
-    /// So that no slot has to wait.
+    /// The number that keeps every slot from waiting.
     pub wanted: usize,
-    /// With this many, all would still start within about a second.
+    /// The most that would all still start within about a second.
     pub most: usize,
 }

@@ -107,7 +107,7 @@ impl QueueAddress {
         }
     }
 
-    /// Its endpoint, if that is an emulator's.
+    /// The queue's endpoint, if that is an emulator's.
     pub fn emulator(&self) -> Option<String> {
         self.endpoint.clone().filter(|_| self.is_emulated())
     }

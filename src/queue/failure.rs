@@ -18,10 +18,10 @@ pub struct Failure {
     pub version: u32,
     pub code: String,
     pub message: String,
-    /// Of the call that failed.
+    /// The id of the call that failed.
     pub request_id: String,
     pub source_arn: String,
-    /// In the source queue. The letter gets a new one.
+    /// The message's id in the source queue. The letter gets a new one.
     pub message_id: String,
 }
 

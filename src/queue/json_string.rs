@@ -22,7 +22,7 @@ pub fn decode(json: &str) -> Option<String> {
 pub struct Outline<'a> {
     /// Each string that was cut has its position in `strings` in its place, such as `"0"`.
     pub json: String,
-    /// With their quotes. They have not been checked.
+    /// The strings that were cut, with their quotes. They have not been checked.
     pub strings: Vec<&'a str>,
 }
 

@@ -82,7 +82,7 @@ pub struct Attribute {
     /// `String`, `Number` or `Binary`, perhaps with a suffix such as `.float`.
     pub data_type: String,
     pub string_value: Option<String>,
-    /// In base64.
+    /// The value of a binary attribute, in base64.
     pub binary_value: Option<String>,
 }
 
@@ -186,7 +186,7 @@ impl Serialize for Body {
     }
 }
 
-/// Never the text, so that no log line can leak it.
+/// It shows only the length, so that no log line can leak a body.
 impl fmt::Debug for Body {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Body({} bytes)", self.as_json().len())

@@ -31,7 +31,7 @@ impl Outgoing {
         self.message_body.len() + self.message_attributes.iter().map(size).sum::<usize>()
     }
 
-    /// The same body, attributes, group and trace. A FIFO queue needs a `deduplication_id`.
+    /// A message with the same body, attributes, group and trace. A FIFO queue needs a `deduplication_id`.
     pub fn copy_of(message: &Message, deduplication_id: Option<String>) -> Self {
         let trace = message.attributes.get(TRACE).map(|trace| (TRACE.into(), Attribute::string(trace.clone())));
         Self {

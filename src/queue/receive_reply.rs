@@ -23,7 +23,7 @@ struct Reply {
 /// Takes in a reply as it arrives. Its methods give nothing once it is clear that the reply is not SQS's JSON.
 #[derive(Default)]
 pub struct Reader {
-    /// Always the start of a reply, from which the messages that are already parsed are missing.
+    /// The bytes received so far, less the messages that are already parsed. They are always the start of a reply.
     unparsed: Vec<u8>,
     new_bytes: usize,
     messages: Vec<Message>,

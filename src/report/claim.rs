@@ -21,7 +21,7 @@ pub struct Claim {
     pub is_active: bool,
     /// The most calls that it may have open.
     pub calls: usize,
-    /// The same for each of the function's pods. If it is absent, those calls may be on any of them.
+    /// The most calls on each of the function's pods. If it is absent, the calls may be on any of them.
     pub endpoints: Option<BTreeMap<SocketAddr, usize>>,
     /// Whether it has calls to start. `messagesPerSecond` is then all its own.
     pub is_sending: bool,

@@ -17,7 +17,7 @@ pub struct Load {
     pub busy: f64,
     /// The calls that the messages in hand would make.
     pub waiting: f64,
-    /// The same for those in the queue. It is zero unless the function is what holds them up.
+    /// The calls that the messages in the queue would make. It is zero unless the function is what holds them up.
     pub backlog: f64,
     /// How long a full call takes.
     pub call_seconds: f64,
@@ -33,7 +33,7 @@ pub struct Load {
     pub calls: u64,
     /// How often work has arrived with no pod to take it.
     pub wakes: u64,
-    /// Absent with `routing: Service`.
+    /// How the function's pods are used. It is not known with `routing: Service`.
     pub pods: Option<PodUse>,
 }
 
@@ -46,9 +46,9 @@ pub struct Ceiling {
 /// What one poller is doing with the function's pods.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct PodUse {
-    /// Those with calls open, first the one that has had no pause for longest.
+    /// The pods with calls open, first the one that has had no pause for longest.
     pub busy: Vec<IpAddr>,
-    /// Those with no call open, which will get none for the next few seconds.
+    /// The pods with no call open, which will get none for the next few seconds.
     pub retired: BTreeSet<IpAddr>,
 }
 

@@ -19,7 +19,7 @@ pub const ADMIN_PORT: u16 = 9090;
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct Reports {
     pub bindings: Vec<Report>,
-    /// In a pod, the digest of the assignments that it last read.
+    /// The digest of the assignments that the process last read, if it runs in a pod.
     pub assignments: Option<String>,
 }
 
@@ -53,14 +53,14 @@ pub struct Report {
     pub demand: Demand,
     #[serde_as(deserialize_as = "DefaultOnError")]
     pub limited_by: Option<LimitedBy>,
-    /// Absent when the last reading failed.
+    /// The messages that wait in the queue, unless the last reading failed.
     pub backlog: Option<u64>,
     pub events_per_second: f64,
     pub open_calls: usize,
     pub open_receives: usize,
     pub held_messages: usize,
     pub held_bytes: usize,
-    /// Present with `target.scale`.
+    /// The load on the function, if the binding has `target.scale`.
     #[serde_as(deserialize_as = "DefaultOnError")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub load: Option<Load>,
@@ -71,9 +71,9 @@ pub struct Report {
 /// The pollers that a pod could use.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct Demand {
-    /// For its own part of the traffic.
+    /// The pollers for the pod's own part of the traffic.
     pub own: f64,
-    /// For the queue's backlog, which every pod sees.
+    /// The pollers for the queue's backlog, which every pod sees.
     pub backlog: f64,
 }
 

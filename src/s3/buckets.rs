@@ -23,14 +23,14 @@ const REOPEN_AFTER: Duration = Duration::from_mins(1);
 /// Setting up a client is costly, so the reads of one second share a failure to do so.
 const RETRY_OPENING_AFTER: Duration = Duration::from_secs(1);
 
-/// Each keeps its read buffer. S3 closes idle connections after a few seconds.
+/// Each idle connection keeps its read buffer, so few are kept. S3 closes them after a few seconds.
 const MOST_IDLE_CONNECTIONS: usize = 64;
 const IDLE_CONNECTION: Duration = Duration::from_secs(4);
 
 pub struct Buckets {
     identity: Identity,
     place: Place,
-    /// Each is opened at its first use.
+    /// The buckets by name. Each is opened at its first use.
     openings: HashMap<String, Mutex<Option<Opening>>>,
 }
 
@@ -108,7 +108,7 @@ impl Payloads for Buckets {
     }
 }
 
-/// Absent if a request for the key would name another object, or leave the bucket.
+/// The path of a key. There is none if a request for it would name another object, or leave the bucket.
 fn path_of(key: &str) -> Option<Path> {
     const LONGEST_KEY: usize = 1024;
     Path::parse(key).ok().filter(|path| path.as_ref() == key && (1..=LONGEST_KEY).contains(&key.len()))

@@ -12,13 +12,13 @@ use crate::report::{Demand, LimitedBy};
 /// A backlog counts as the rate that would drain it in this time.
 pub const BACKLOG_SECONDS: f64 = 60.0;
 
-/// Above the measured rate, so that a steady load does not sit on the edge of its capacity.
+/// The capacity to have above the measured rate, so that a steady load does not sit on the edge of it.
 const HEADROOM: f64 = 1.05;
 
 const SCALE_IN_AFTER: Duration = Duration::from_mins(1);
 
 pub struct Measurements {
-    /// Absent until a call has ended.
+    /// The terms of Lambda's formula. They are not known until a call has ended.
     pub terms: Option<Terms>,
     pub events_per_second: f64,
     pub open_calls: usize,

@@ -22,7 +22,7 @@ pub struct Terms {
 }
 
 impl Workload {
-    /// As AWS gives it. Rounding up the calls a second overstates a slow function: sixfold at 60 s.
+    /// The formula as AWS gives it. Rounding up the calls a second overstates a slow function: sixfold at 60 s.
     pub fn published(self) -> Terms {
         Terms { duration: self.calls_per_second().ceil() * self.batch_size as f64, ..self.unrounded(0.0) }
     }

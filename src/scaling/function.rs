@@ -46,7 +46,7 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    /// For bindings that share a Deployment, and do not agree.
+    /// The larger of each bound, for bindings that share a Deployment and do not agree.
     pub fn largest(self, other: Self) -> Self {
         Self {
             min_replicas: self.min_replicas.max(other.min_replicas),
@@ -228,7 +228,7 @@ impl FunctionScaler {
         (growth + 1.0 / horizon.as_secs_f64()).max(0.0)
     }
 
-    /// In pods, and why it is no higher if there is work for more.
+    /// The pods that are needed, and why it is no more if there is work for more.
     fn need(&mut self, pods: Pods, readings: &[Reading], now: Instant) -> (f64, Option<SizedBy>) {
         let urgency = self.urgency(readings, now);
         let needs = || readings.iter().map(|reading| reading.need(urgency));

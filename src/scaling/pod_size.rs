@@ -36,7 +36,7 @@ pub struct PodSize {
     /// The part of `callsPerPod` that a pod is known to take.
     size: f64,
     measured: Instant,
-    /// With how many pods the function has been saturated, and since when.
+    /// How many pods the function had when it became saturated, and when that was.
     saturated: Option<(u32, Instant)>,
     /// The function before the latest doubling.
     before: Option<Sample>,

@@ -19,7 +19,7 @@ pub struct TargetSettings {
     pub routing: Routing,
     pub ca: Option<MountedKey>,
     pub format: Format,
-    /// With `invocation: Event`.
+    /// Whether the binding has `invocation: Event`.
     pub is_async: bool,
     pub timeout: Duration,
     pub headers: Vec<(HeaderName, HeaderText)>,

@@ -32,7 +32,7 @@ pub struct Member {
     is_leaving: bool,
     span: Span,
     log_level: BindingLevel,
-    /// Absent until it is started.
+    /// The poller's task, once it is started.
     task: Option<(CancellationToken, AbortOnDropHandle<()>)>,
 }
 
@@ -102,7 +102,7 @@ impl Member {
         self.task.as_ref().map_or(self.is_leaving, |(_, task)| task.is_finished())
     }
 
-    /// Until it has begun to drain, it may be using everything.
+    /// The claim that a successor must respect. Until this poller has begun to drain, it may be using everything.
     pub fn claim_as_predecessor(&self) -> Claim {
         Some(self.poller.reports.borrow().claim.clone()).filter(|claim| !claim.is_active).unwrap_or(Claim::ALL)
     }

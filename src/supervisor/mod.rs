@@ -35,7 +35,7 @@ const SMALL_MEMORY_LIMIT: usize = 192 << 20;
 /// A binding, and all that it takes to run it here.
 pub struct Job {
     pub binding: Binding,
-    /// With none, the poller reports on the queue but receives nothing.
+    /// The way to the function. Without one, the poller reports on the queue but receives nothing.
     pub route: Option<Route>,
     pub identity: Identity,
     pub mounts: PathBuf,
@@ -51,7 +51,7 @@ pub struct Supervisor {
     clients: SqsClients,
     board: Board,
     on_call_end: Option<CallWatcher>,
-    /// Oldest first.
+    /// The pollers, oldest first.
     members: Vec<Member>,
 }
 

@@ -39,7 +39,7 @@ enum Answer {
 }
 
 struct Known {
-    /// Absent until it has answered. A pod that is gone has claimed nothing.
+    /// The pod's claims, once it has answered. A pod that is gone has claimed nothing.
     claims: Option<Claims>,
     is_silent: bool,
     /// When it last answered, or was first heard of.

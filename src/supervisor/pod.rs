@@ -37,7 +37,7 @@ pub struct Options {
 /// What one binding runs with here.
 struct Running {
     assignment: Assignment,
-    /// Kept over edits, since it counts the calls that are open on each of the function's pods.
+    /// The function's pods. They are kept over edits, since they count the calls that are open on each pod.
     endpoints: Option<Endpoints>,
 }
 

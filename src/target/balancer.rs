@@ -32,14 +32,14 @@ struct Endpoint {
 }
 
 impl Endpoint {
-    /// After a rest it gets one call, until that succeeds.
+    /// Whether the pod is to get no call now. After a rest it gets one at a time, until one succeeds.
     fn is_resting(&self, now: Instant) -> bool {
         self.rests_until.is_some_and(|until| now < until || self.open_calls > 0)
     }
 }
 
 pub struct Balancer {
-    /// Those that are ready, and those that were and still have calls open.
+    /// The pods that are ready, and those that were and still have calls open.
     endpoints: BTreeMap<SocketAddr, Endpoint>,
     calls_per_endpoint: Option<usize>,
     calls: u64,

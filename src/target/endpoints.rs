@@ -80,7 +80,7 @@ impl Watch {
 }
 
 impl Endpoints {
-    /// On every EndpointSlice: the name of its Service.
+    /// The label of an EndpointSlice that names its Service.
     pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 
     pub fn watch(client: Client, namespace: &str, service: &str, port_name: String, calls_each: Option<usize>) -> Self {

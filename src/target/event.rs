@@ -43,7 +43,7 @@ pub struct Record {
     pub message: Message,
     /// The record's JSON up to its body, which comes last.
     head: Bytes,
-    /// Present if the message pointed to S3, and the binding follows such pointers.
+    /// The payload, if the message pointed to S3 and the binding follows such pointers.
     pub payload: Option<Box<Payload>>,
 }
 

@@ -39,7 +39,7 @@ const IDLE_CONNECTION: Duration = Duration::from_secs(1);
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
 
-/// For the lookup of the name, the connection and the TLS handshake together.
+/// The deadline for the lookup of the name, the connection and the TLS handshake together.
 const SETUP_DEADLINE: Duration = Duration::from_secs(10);
 
 type Chunks = SegmentedBuf<Bytes>;
@@ -48,7 +48,7 @@ type RequestBody = Either<Full<Chunks>, StreamBody<BoxStream<'static, Result<Fra
 /// Where calls go.
 pub struct Route {
     pub url: Uri,
-    /// With `routing: Pods`, what to call in place of the URL's host.
+    /// The pods to call in place of the URL's host, with `routing: Pods`.
     pub endpoints: Option<Endpoints>,
 }
 
@@ -59,7 +59,7 @@ impl From<Uri> for Route {
 }
 
 pub struct HttpTarget {
-    /// Absent while the binding's Service has not been found.
+    /// The way to the function, once the binding's Service has been found.
     route: Option<Route>,
     settings: TargetSettings,
     queue_name: String,

@@ -34,9 +34,9 @@ pub struct Call {
     pub records: Vec<Arc<Record>>,
     /// That of the call's own span, if tracing is on.
     pub trace: Option<SpanContext>,
-    /// Present if the call may be let go, once this is cancelled, while it only waits.
+    /// Once this is cancelled, a call that only waits may be let go. It is absent if the call never may.
     pub draining: Option<CancellationToken>,
-    /// For a host that takes the messages over.
+    /// The binding's dead-letter queue, for a host that takes the messages over.
     pub dead_letter_queue: Option<Box<QueueAddress>>,
     /// The payload of its one record, if that is streamed. The target takes it from here.
     pub stream: Mutex<Option<Object>>,
@@ -56,7 +56,7 @@ pub enum Outcome {
     /// The function may have run, but nothing is known to be done.
     Failed {
         problem: Problem,
-        /// Set if the reply's status was the failure.
+        /// The reply's status, if that was the failure.
         status: Option<u16>,
         /// What the function said, which goes into the dead letter and nowhere else.
         error_text: String,
@@ -66,7 +66,7 @@ pub enum Outcome {
 /// An entry of `batchItemFailures`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ItemFailure {
-    /// Of its record in the call.
+    /// The position of the message's record in the call.
     pub position: usize,
     pub is_permanent: bool,
     pub retry_after: Option<Duration>,
@@ -75,7 +75,7 @@ pub struct ItemFailure {
 }
 
 impl ItemFailure {
-    /// For its dead letter.
+    /// The code that goes into the message's dead letter.
     pub fn code(&self) -> &'static str {
         if self.is_permanent { "NotRetryable" } else { "ItemFailed" }
     }
@@ -119,7 +119,7 @@ pub trait Target: Send + Sync + 'static {
         true
     }
 
-    /// Absent if the function's pods cannot be told apart.
+    /// How the function's pods are used, if they can be told apart.
     fn pod_use(&self) -> Option<PodUse> {
         None
     }

@@ -14,7 +14,7 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> =
 
 #[derive(Clone, PartialEq)]
 pub enum Trust {
-    /// For plain HTTP, where loading certificates would only cost memory.
+    /// No certificate is trusted. With plain HTTP, loading any would only cost memory.
     Nothing,
     System,
     Pem(String),

@@ -47,7 +47,7 @@ pub async fn listen(address: SocketAddr) -> anyhow::Result<impl Listener<Addr = 
     Ok(listener.tap_io(|stream| drop(stream.set_nodelay(true))))
 }
 
-/// On every address. An IPv6 socket takes IPv4 too, but some nodes have IPv6 turned off.
+/// A port on every address. An IPv6 socket takes IPv4 too, but some nodes have IPv6 turned off.
 pub fn everywhere(port: u16) -> SocketAddr {
     match std::net::TcpListener::bind((Ipv6Addr::UNSPECIFIED, 0)) {
         Ok(_) => (Ipv6Addr::UNSPECIFIED, port).into(),

@@ -12,7 +12,7 @@ use hyper_util::rt::TokioExecutor;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
-/// Enough for the largest pool, with two problems for each member.
+/// This is enough for the report of the largest pool, with two problems for each member.
 const MAX_REPLY_BYTES: usize = 4 << 20;
 
 #[derive(Clone)]

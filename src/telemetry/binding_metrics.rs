@@ -26,11 +26,11 @@ pub struct BindingMetrics {
     pub invoked: IntCounter,
     failed: IntCounterVec,
     pub filtered_out: IntCounter,
-    /// In the order of [`DeleteReason`], so that counting costs no lookup.
+    /// The counters are in the order of [`DeleteReason`], so that counting costs no lookup.
     deleted: [IntCounter; 3],
     pub call_seconds: Histogram,
     pub end_to_end_seconds: Histogram,
-    /// In the order of [`Operation`].
+    /// The counters are in the order of [`Operation`].
     sqs_calls: [IntCounter; 5],
     sqs_errors: IntCounterVec,
     payloads: IntCounterVec,
@@ -52,7 +52,7 @@ pub struct BindingMetrics {
     pub slots: Gauge,
     pub wanted_calls: Gauge,
     pub backlog_calls: Gauge,
-    /// In the order of [`LimitedBy`].
+    /// The gauges are in the order of [`LimitedBy`].
     limited_by: [Gauge; LimitedBy::ALL.len()],
     /// The series go when the last clone of this does.
     _scope: Metrics,
@@ -109,7 +109,7 @@ impl BindingMetrics {
         &self.deleted[reason as usize]
     }
 
-    /// With no `reason`, the reply listed them.
+    /// Counts failed messages. With no `reason`, they are those that the reply listed.
     pub fn count_failures(&self, reason: Option<Reason>, messages: usize) {
         if messages > 0 {
             let label = reason.map_or(FAILURES[0].into(), |reason| reason.to_string());

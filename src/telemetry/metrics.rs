@@ -55,7 +55,7 @@ impl Metrics {
         TextEncoder::new().encode_to_string(&self.registry.gather())
     }
 
-    /// Also those that have no series at the moment.
+    /// Every metric that was declared, including those that have no series at the moment.
     pub fn declared(&self) -> BTreeSet<Declaration> {
         self.declared.lock().clone()
     }

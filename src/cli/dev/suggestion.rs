@@ -41,7 +41,7 @@ pub fn how_to_use(settings: &Settings) -> String {
 
 struct Sample {
     body: Value,
-    /// By name.
+    /// The names and values of the message's attributes.
     attributes: Vec<(String, String)>,
 }
 

@@ -39,7 +39,7 @@ pub struct Located {
     pub queue: SqsQueue,
     pub address: QueueAddress,
     pub info: QueueInfo,
-    /// By SQS's clock.
+    /// The time by SQS's clock.
     pub now: SystemTime,
     /// The binding's queue, and its ARN.
     pub source: Option<(QueueAddress, String)>,
@@ -98,7 +98,7 @@ impl Args {
     }
 }
 
-/// With the caller's own credentials, never the binding's.
+/// Opens a queue with the caller's own credentials, never the binding's.
 async fn open(address: &QueueAddress) -> Result<(SqsQueue, QueueInfo)> {
     let queue = SqsQueue::new(address, &Identity::own()).await;
     let info =

@@ -180,7 +180,7 @@ impl Args {
 
 struct Pass {
     tally: Tally,
-    /// By SQS's estimate.
+    /// How many letters were not read, by SQS's estimate.
     unread: u64,
     is_fifo: bool,
     was_interrupted: bool,

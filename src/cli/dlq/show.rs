@@ -20,7 +20,7 @@ struct Group {
     example: String,
 }
 
-/// By code, origin and source.
+/// The letters, grouped by code, origin and source.
 #[derive(Default)]
 pub struct Summary(BTreeMap<(String, Origin, String), Group>);
 
@@ -59,7 +59,7 @@ impl Summary {
         if self.0.is_empty() { String::new() } else { table(&rows) }
     }
 
-    /// Empty unless some letters lack a reason that a setting would have given them.
+    /// Names a setting that would have given a reason to the letters that lack one. It is empty if there is none.
     pub fn advice(&self) -> &'static str {
         if !self.0.keys().any(|(_, origin, _)| *origin == Origin::Sqs) {
             return "";

@@ -138,7 +138,7 @@ impl Args {
 }
 
 impl One {
-    /// Of several executions of one name, it is the latest unless an ARN is given.
+    /// Finds the execution. If several have its name, that is the latest, unless an ARN is given.
     async fn find(&self) -> Result<(Host, Summary)> {
         const CANDIDATES: usize = 20;
         let name_in_arn = self.execution.rsplit('/').nth(1);

@@ -57,7 +57,7 @@ impl Function {
 /// What has become of one binding's `scale`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Verdict {
-    /// Absent if the binding does not scale the function, or no longer does.
+    /// The function's status. It is absent if the binding does not scale the function, or no longer does.
     pub status: Option<FunctionStatus>,
     pub problem: Option<Problem>,
     pub retiring: Option<Retiring>,
@@ -66,12 +66,12 @@ pub struct Verdict {
 #[derive(Default)]
 pub struct Functions {
     memos: Mutex<HashMap<Function, Memo>>,
-    /// By binding name.
+    /// The verdicts for each function, by binding name.
     verdicts: Mutex<HashMap<Function, BTreeMap<String, Verdict>>>,
 }
 
 impl Functions {
-    /// Absent until the function has had a pass with this binding.
+    /// The verdict on a binding, once a pass over the function has included it.
     pub fn verdict(&self, function: &Function, binding: &str) -> Option<Verdict> {
         self.verdicts.lock().get(function)?.get(binding).cloned()
     }
@@ -79,7 +79,7 @@ impl Functions {
 
 #[derive(Default)]
 struct Memo {
-    /// Present while we scale the function.
+    /// The scaler, for as long as the controller scales the function.
     scaler: Option<FunctionScaler>,
     /// The version of the Deployment that we have last overwritten, and when.
     overwritten: Option<(Option<String>, Instant)>,

@@ -24,17 +24,17 @@ pub struct ObservedFunction {
     pub deployment: Option<Arc<Deployment>>,
     /// The kind and name of another object that scales it.
     pub rival: Option<String>,
-    /// Those that name it in their spec, and those whose status says that they did.
+    /// The bindings that name the function in their spec, or whose status says that they did.
     pub bindings: Vec<ScalingBinding>,
 }
 
 pub struct ScalingBinding {
     pub watched: Arc<Watched>,
-    /// Absent if the spec no longer asks for this function to be scaled.
+    /// The binding's `target.scale`. It is absent if the spec no longer asks for this function to be scaled.
     pub scale: Option<Scale>,
     pub service: Option<Arc<Service>>,
     pub reading: Reading,
-    /// From each of its pollers that can tell the function's pods apart.
+    /// How the function's pods are used, from each poller that can tell them apart.
     pub pod_uses: Vec<PollerUse>,
 }
 

@@ -31,7 +31,7 @@ struct Candidate {
     ip: Option<IpAddr>,
     is_ready: bool,
     cost: i32,
-    /// Absent if it is idle. Of the busy pods, the one that has had no pause for longest has 0.
+    /// A busy pod's rank, from 0 for the one that has had no pause for longest. An idle pod has none.
     busy_rank: Option<usize>,
     is_retired: bool,
 }

@@ -29,7 +29,7 @@ pub struct Admitted {
 
 pub struct Members {
     pub assignments: Assignments,
-    /// For each observed binding, in their order.
+    /// A verdict for each observed binding, in their order.
     pub verdicts: Vec<Result<Admitted, Problem>>,
 }
 

@@ -39,7 +39,7 @@ const SOON: Duration = Duration::from_millis(400);
 /// For changes that trigger nothing: in who else reads a filtered queue, and idle pods' time to go.
 pub const RECHECK: Duration = Duration::from_secs(15);
 
-/// In case a change was missed.
+/// How often a workload is reconciled with no trigger, in case a change was missed.
 const RESYNC: Duration = Duration::from_mins(5);
 
 /// One write. A plan has them in the order in which they must be made.
@@ -62,9 +62,9 @@ pub enum Kind {
 
 pub struct Plan {
     pub writes: Vec<Write>,
-    /// For each observed binding, in their order. It is an error if the spec cannot be applied.
+    /// A rollout for each observed binding, in their order. It is an error if the spec cannot be applied.
     pub rollouts: Vec<Result<Rollout, Problem>>,
-    /// Absent when the workload has no binding left.
+    /// The time until the next pass. There is none when the workload has no binding left.
     pub again_after: Option<Duration>,
 }
 

@@ -67,7 +67,7 @@ pub struct Surroundings {
 pub struct Backend {
     pub options: Options,
     pub host: Surroundings,
-    /// Of this process.
+    /// The id of this process.
     pub id: String,
     pub function_name: String,
     pub function_arn: String,

@@ -151,7 +151,7 @@ impl Durable {
         self.0.catalog.set_up(Shelf::Open(&self.0.id)).await
     }
 
-    /// For after the last task has ended. Another host then need not wait for the lease to go stale.
+    /// Gives up the lease once the last task has ended, so that another host need not wait for it to go stale.
     pub async fn leave(&self) {
         let leave = async {
             if !self.0.schedule.is_empty() {

@@ -29,7 +29,7 @@ const LONGEST_OUTAGE: Duration = Duration::from_mins(10);
 
 #[derive(Clone)]
 pub struct Callees {
-    /// By function name. Any other is the Service of that name.
+    /// The URLs of functions, by name. Any other function is the Service of its name.
     urls: BTreeMap<String, Url>,
     client: Client,
 }

@@ -17,7 +17,7 @@ use crate::queue::{
 pub struct DeadLetters {
     /// The function's own, which comes before a binding's.
     own_queue: Option<QueueAddress>,
-    /// With the queue that was used last, which keeps its client alive.
+    /// The SQS clients, and the queue that was used last, which keeps its client alive.
     clients: Mutex<(SqsClients, Option<SqsQueue>)>,
 }
 
@@ -26,7 +26,7 @@ impl DeadLetters {
         Self { own_queue, clients: Mutex::default() }
     }
 
-    /// Those that an ended execution has yet to send.
+    /// The dead letters that an ended execution has yet to send.
     pub fn owed_by(&self, execution: &Execution) -> Vec<Outgoing> {
         let Some((_, ending)) = execution.ending.as_ref().filter(|_| execution.is_async() && !execution.is_settled)
         else {

@@ -36,7 +36,7 @@ pub fn records(input: &str) -> Vec<Record> {
     serde_json::from_str::<Event>(input).map(|event| event.records).unwrap_or_default()
 }
 
-/// The same for the same messages in any order.
+/// The execution's name, which is the same for the same messages in any order.
 pub fn name(function: &str, records: &[Record]) -> String {
     names::digest(&json!([function, records.iter().collect::<BTreeSet<_>>()]).to_string())
 }

@@ -42,7 +42,7 @@ pub enum Request {
     },
     Checkpoint(Checkpoint),
     Page(Page),
-    /// With no ending, it is a heartbeat.
+    /// A callback's result. One with no ending is a heartbeat.
     Callback {
         id: String,
         ending: Option<Ending>,

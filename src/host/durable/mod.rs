@@ -77,7 +77,7 @@ impl Running {
         api::executions::router(self.durable.clone())
     }
 
-    /// For after the last task has ended.
+    /// Ends the backend's work. It is called after the last task has ended.
     pub async fn end(&self) {
         self.background.abort();
         self.durable.leave().await;

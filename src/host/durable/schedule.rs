@@ -30,7 +30,7 @@ pub struct Schedule {
 
 #[derive(Default)]
 struct Entries {
-    /// With no time, its task is looking after it.
+    /// When each execution is due. One with no time has a task that is looking after it.
     by_name: HashMap<Arc<str>, Option<Time>>,
     by_time: BTreeSet<(Time, Arc<str>)>,
 }

@@ -56,7 +56,7 @@ impl Batch {
 struct GroupQueue {
     /// The group's messages in the open batch, if there is one.
     sent: Vec<Key>,
-    /// Those in `Batcher::ready`: up to a batch of them, and none while a batch is open.
+    /// The group's messages in `Batcher::ready`: up to a batch of them, and none while a batch is open.
     ready: Vec<Key>,
     behind: BTreeMap<Key, Waiting>,
     /// While its head has failed, and is neither back in line nor gone.

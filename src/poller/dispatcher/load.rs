@@ -23,7 +23,7 @@ const SHORTEST_CALL: Duration = Duration::from_micros(1);
 
 /// What is known of the messages that are not in the dispatcher.
 pub struct Outside {
-    /// By SQS's last estimate.
+    /// The messages in the queue, by SQS's last estimate.
     pub backlog: u64,
     /// How long the latest messages had been in the queue.
     pub time_in_queue: Duration,
@@ -37,7 +37,7 @@ pub struct LoadMeter {
     mean_open: f64,
     measured: Instant,
     cost: CallCost,
-    /// Since when every slot has been in use.
+    /// The time since which every slot has been in use.
     behind_since: Option<Instant>,
     /// Whether any call has succeeded since the function last had no pod. It is absent until one has ended.
     has_worked: Option<bool>,

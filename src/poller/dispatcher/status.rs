@@ -25,7 +25,7 @@ impl Dispatcher {
         self.ready() as f64 > self.traffic.drain_rate(now) * time.as_secs_f64()
     }
 
-    /// Absent until a call has ended.
+    /// How long a call takes. It is not known until one has ended.
     pub fn call_time(&self) -> Option<Duration> {
         self.traffic.call_time()
     }

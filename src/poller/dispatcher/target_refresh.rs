@@ -10,7 +10,7 @@ use crate::report::Problem;
 const EVERY: Duration = Duration::from_secs(5);
 
 pub struct TargetRefresh {
-    /// Absent while a refresh is under way.
+    /// When the next refresh is due. It is absent while one is under way.
     next: Option<Instant>,
     is_ready: bool,
     has_been_ready: bool,

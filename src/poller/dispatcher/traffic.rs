@@ -61,7 +61,7 @@ impl Traffic {
         self.succeeded.add(messages.saturating_sub(failed), self.reported_memory(), now);
     }
 
-    /// Absent until a call has ended.
+    /// How long a call takes. It is not known until one has ended.
     pub fn call_time(&self) -> Option<Duration> {
         self.call_seconds.get().map(Duration::from_secs_f64)
     }

@@ -57,7 +57,7 @@ pub enum Fetched {
 #[derive(Clone, Copy)]
 pub struct Room {
     pub free: usize,
-    /// For one read, when nothing else is under way that would free any.
+    /// The room for a single read when nothing else is under way that would free any.
     pub last_resort: usize,
 }
 

@@ -20,10 +20,10 @@ use crate::s3::payloads::{Fault, Object, PayloadError, Payloads, unavailable};
 use crate::settings::TargetSettings;
 use crate::target::{Call, MAX_EVENT_BYTES, Outcome, PayloadState};
 
-/// For S3's answer, and for each silence after that.
+/// The deadline for S3's answer, and for each silence after that.
 const DEADLINE: Duration = Duration::from_secs(10);
 
-/// For the whole of a payload that is read into memory.
+/// The deadline for the whole of a payload that is read into memory.
 const READ_DEADLINE: Duration = Duration::from_mins(1);
 
 /// Encoding a MiB takes milliseconds, so a payload of this size is encoded off the thread that runs the calls.

@@ -25,7 +25,7 @@ pub struct Remaining {
 pub struct Handover {
     /// What other pollers may be using.
     taken: Claim,
-    /// Set while it drains. It never rises.
+    /// The calls that this poller keeps for itself while it drains. The number never rises.
     kept_calls: Option<usize>,
     rate: Rate,
     /// Until then, the calls that another poller last started still count against `messagesPerSecond`.
@@ -79,7 +79,7 @@ impl Handover {
         [by_rate, by_concurrency, by_endpoints, self.kept_calls].into_iter().flatten().min()
     }
 
-    /// Its claim, apart from where on the function's pods its calls are.
+    /// This poller's claim, apart from where on the function's pods its calls are.
     pub fn claim(&self, open_calls: usize) -> Claim {
         let (is_active, calls, is_sending) = match self.kept_calls {
             Some(kept) => (false, kept, self.rate != Rate::GivenUp),

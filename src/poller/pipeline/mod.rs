@@ -58,7 +58,7 @@ struct Parts {
     payload_deletes: payloads::Deletes,
     settings: Arc<Settings>,
     drain: Option<Drain>,
-    /// Those that the driver has yet to take.
+    /// The fates that the driver has yet to take.
     fates: Fates,
 }
 
@@ -356,7 +356,7 @@ impl Pipeline {
             && call.records.iter().all(has_spare_try)
     }
 
-    /// Present if calls hand their messages over to the function's host.
+    /// The dead-letter queue to tell the function's host of, if calls hand their messages over to it.
     pub fn dead_letter_queue_for_host(&self) -> Option<&QueueAddress> {
         self.parts.source.dead_letter_queue().filter(|_| self.parts.settings.target.is_async)
     }

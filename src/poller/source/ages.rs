@@ -9,7 +9,7 @@ pub struct Ages {
     epoch: (Instant, SystemTime),
     /// When the oldest failed message was sent, and until when no other reader can delete it.
     failed: Option<(SystemTime, Instant)>,
-    /// Since when the queue has had a backlog, and nothing was deleted.
+    /// The time since which the queue has had a backlog, and nothing was deleted.
     standing_since: Option<Instant>,
     backlog: u64,
 }

@@ -37,7 +37,7 @@ pub struct DeadLetter {
 pub struct Outbox {
     /// Every letter that is not settled, with its failed tries.
     letters: HashMap<Key, (DeadLetter, u32)>,
-    /// Those that are not in a call, by the time from which each may be sent.
+    /// The letters that are not in a call, by the time from which each may be sent.
     queue: BTreeSet<(Instant, Key)>,
     /// The bytes of each open call, by its first letter.
     open_calls: HashMap<Key, usize>,

@@ -22,7 +22,7 @@ const MAX_OPEN_CALLS: usize = 256;
 /// The longest that a reply is assumed to travel, while SQS's clock is already running.
 const REPLY_TRAVEL: Duration = Duration::from_millis(500);
 
-/// Kept clear of SQS's 12 hours, since asking past them is an error.
+/// How far a heartbeat stays short of SQS's 12 hours, since asking past them is an error.
 const CEILING_MARGIN: Duration = Duration::from_secs(15);
 
 /// An extension starts with half the time left, but no earlier than this before the end.
@@ -90,7 +90,7 @@ struct Heartbeat {
     likely_until: Instant,
     ceiling: Instant,
     next: Next,
-    /// Set once the message is given back.
+    /// How the message is given back, once that is decided.
     release: Option<Return>,
     /// A change that is asked for from this time on confirms that the message is still in flight.
     confirm_from: Option<Instant>,

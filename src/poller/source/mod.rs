@@ -337,7 +337,7 @@ impl Source {
         self.heartbeats.holds(key)
     }
 
-    /// From the last reading that succeeded.
+    /// The queue's attributes, from the last reading that succeeded.
     pub fn queue(&self) -> Option<&QueueInfo> {
         self.refresh.queue()
     }

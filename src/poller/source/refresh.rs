@@ -16,7 +16,7 @@ use crate::queue::{CALL_DEADLINE, MAX_HIDDEN, Operation, QueueAddress, QueueErro
 use crate::report::{Problem, Reason};
 use crate::settings::Settings;
 
-/// Each reading is billed, and SQS's counts can lag by this much anyway.
+/// How often the queue's attributes are read. Each reading is billed, and SQS's counts can lag by this much anyway.
 const DESCRIBE_EVERY: Duration = Duration::from_mins(1);
 const DESCRIBE_BUSY_EVERY: Duration = Duration::from_secs(10);
 const DESCRIBE_SCALING_EVERY: Duration = Duration::from_secs(2);
@@ -33,7 +33,7 @@ const TOLERATED_LATENESS: Duration = Duration::from_secs(2);
 
 pub struct DeadLetterQueue {
     pub address: QueueAddress,
-    /// Absent unless the last reading succeeded. Sending needs none.
+    /// The queue's attributes, if the last reading succeeded. Letters can be sent without them.
     pub info: Option<QueueInfo>,
     is_missing: bool,
 }
@@ -41,7 +41,7 @@ pub struct DeadLetterQueue {
 /// When a reading was last made, and when the next is due.
 struct Schedule {
     last: Instant,
-    /// Absent while a reading is under way, or none is needed.
+    /// When the next reading is due. It is absent while one is under way, or none is needed.
     next: Option<Instant>,
 }
 
@@ -61,7 +61,7 @@ impl Schedule {
 
 pub struct Refresh {
     settings: Arc<Settings>,
-    /// From the last reading that succeeded.
+    /// The queue's attributes, from the last reading that succeeded.
     queue: Option<QueueInfo>,
     dead_letter_queue: Option<DeadLetterQueue>,
     may_change_visibility: Option<bool>,
@@ -213,7 +213,7 @@ impl Refresh {
         self.queue.as_ref()
     }
 
-    /// Absent when the last reading failed.
+    /// The queue's counts, unless the last reading failed.
     pub fn current_depth(&self) -> Option<&QueueInfo> {
         self.queue.as_ref().filter(|_| !self.describe_gate.last_call_failed())
     }

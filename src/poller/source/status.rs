@@ -9,11 +9,11 @@ use crate::poller::in_flight::InFlight;
 use crate::queue::MAX_IN_FLIGHT;
 use crate::report::{Problem, Reason};
 
-/// Both the limit and SQS's count are approximate.
+/// This many messages in flight count as the limit, since both the limit and SQS's count are approximate.
 const NEAR_IN_FLIGHT_LIMIT: u64 = MAX_IN_FLIGHT as u64 * 95 / 100;
 
 impl Source {
-    /// Absent when the last reading failed.
+    /// The messages that wait in the queue, unless the last reading failed.
     pub fn backlog(&self) -> Option<u64> {
         self.refresh.current_depth().map(|depth| depth.visible)
     }

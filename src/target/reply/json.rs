@@ -74,7 +74,7 @@ pub fn is_blank(value: &RawValue) -> bool {
     is_empty_container || matches!(text, "null" | "false" | "0" | "\"\"")
 }
 
-/// Up to [`MAX_TEXT_BYTES`] of a string. It is absent for any other value.
+/// The first [`MAX_TEXT_BYTES`] of a JSON string. It is absent for any other value.
 pub fn text_start(value: &RawValue) -> Option<String> {
     let quoted = value.get().strip_suffix('"')?;
     let enough = quoted.len().min(MAX_TEXT_BYTES * LONGEST_CHARACTER);

@@ -42,7 +42,7 @@ pub enum Change {
         host: String,
         ending: Ending,
     },
-    /// Its dead letters have been sent.
+    /// The execution's dead letters have been sent.
     Settle,
     /// What came before is no longer an execution.
     Forget,
@@ -70,7 +70,7 @@ pub struct Terms {
     /// No caller waits for it, so the hosts must see it through.
     pub is_async: bool,
     pub dead_letter_queue: Option<QueueRef>,
-    /// As `reportBatchItemFailures`.
+    /// The binding's `reportBatchItemFailures`.
     pub reports_failures: Option<bool>,
 }
 
@@ -102,7 +102,7 @@ impl Ending {
         (field("ErrorType").unwrap_or(self.code()), field("ErrorMessage").unwrap_or_default())
     }
 
-    /// For a dead letter.
+    /// The code that goes into a dead letter.
     pub fn code(&self) -> &'static str {
         match self.status {
             Status::TimedOut => "ExecutionTimedOut",

@@ -28,22 +28,22 @@ const MANY_FAILURES: u32 = 30;
 
 #[derive(Default)]
 pub struct Execution {
-    /// Its input has moved into the first operation.
+    /// How the execution started. The input is not here, as it has moved into the first operation.
     pub start: Start,
     pub owner: String,
     /// When the open invocation began.
     pub invoked: Option<Time>,
-    /// Of the latest invocation.
+    /// The request id of the latest invocation.
     pub request_id: String,
     /// That of the latest invocation, if it failed.
     pub last_error: Option<Value>,
     pub ending: Option<(Time, Ending)>,
     pub is_settled: bool,
     pub last_change: Time,
-    /// From when the handler should be invoked, if there is anything that it has not acted on.
+    /// The time from which the handler should be invoked, if there is anything that it has not acted on.
     due: Option<Time>,
     failures_in_a_row: u32,
-    /// In the order of their start. The first is the execution itself.
+    /// The operations, in the order of their start. The first is the execution itself.
     operations: Vec<Operation>,
     positions: HashMap<String, usize>,
     timers: BTreeSet<(Time, usize)>,
@@ -189,7 +189,7 @@ impl Execution {
         Some(Ending::unsuccessful(Status::Failed, Some(error)))
     }
 
-    /// Absent if no timer is due.
+    /// The change that fires the timers that are due, if any is.
     pub fn fire_timers(&self, now: Time) -> Option<Change> {
         let due = self.timers.range(..=(now, usize::MAX));
         let operations: Vec<_> = due.map(|(_, position)| self.operations[*position].fired()).collect();
@@ -233,7 +233,7 @@ impl Execution {
         std::mem::take(&mut self.news).into_iter().map(|position| &self.operations[position])
     }
 
-    /// At least one operation, if there is one at `start`. The marker is the next position.
+    /// A page of operations. It has at least one if there is one at `start`, and its marker is the next position.
     pub fn page(&self, start: usize, most: usize, unit: TimeUnit) -> Value {
         let mut bytes = 0;
         let has_room = |operation: &&Operation| {

@@ -10,7 +10,7 @@ use super::operation::{Kind, Operation, Status, Time, TimeUnit, error_object, wi
 type CalleeArn<'a> = &'a (dyn Fn(&Execution, &Operation) -> String + Sync);
 
 pub struct History<'a> {
-    /// Of the execution that is wanted. Others of the same name may come before and after it.
+    /// The id of the execution that is wanted. Others of the same name may come before and after it.
     id: &'a str,
     shows_data: bool,
     callee_arn: CalleeArn<'a>,

@@ -40,7 +40,7 @@ pub enum Status {
 }
 
 impl Status {
-    /// As Lambda names it in an execution. All that has not ended is running.
+    /// The status as Lambda names it for an execution. All that has not ended is running.
     pub fn of_execution(self) -> &'static str {
         match self {
             Self::Started | Self::Pending | Self::Ready => "RUNNING",
@@ -73,7 +73,7 @@ pub struct Operation {
     pub attempts: u32,
     /// When a wait ends, a step may run again, or a callback times out.
     pub due: Option<Time>,
-    /// Of the execution itself, or of a chained invoke.
+    /// The input of the execution itself, or of a chained invoke.
     pub input: Option<String>,
     pub result: Option<String>,
     pub error: Option<Value>,
@@ -98,7 +98,7 @@ impl Operation {
         matches!(self.status, Status::Started | Status::Pending)
     }
 
-    /// As it is once its timer has fired.
+    /// The operation as it is once its timer has fired.
     pub fn fired(&self) -> Self {
         match self.kind {
             Kind::Wait => Self { status: Status::Succeeded, ended: self.due, ..self.clone() },
@@ -126,7 +126,7 @@ impl Operation {
         self.timeout_seconds.map(|seconds| self.started + seconds * 1000)
     }
 
-    /// About its size as JSON.
+    /// The operation's approximate size as JSON.
     pub fn bytes(&self) -> usize {
         let names = [&self.name, &self.parent_id, &self.sub_type, &self.function, &self.tenant_id, &self.trace];
         let texts = names.into_iter().chain([&self.input, &self.result, &self.client_context]).flatten();

@@ -33,7 +33,7 @@ use super::store::{Listed, Log};
 use crate::host::invocation::{Answer, Reply};
 use crate::host::pool::WorkerPermit;
 
-/// In milliseconds.
+/// The pause after the store has failed, in milliseconds.
 const AFTER_STORE_FAILURE: Time = 3000;
 
 /// A chained invoke is made when the handler has suspended, or after this many milliseconds if it goes on working.
@@ -51,7 +51,7 @@ pub struct Runner {
     /// The calls of chained invokes, each with its operation's id.
     chained: FuturesUnordered<BoxFuture<'static, (String, Ending)>>,
     chained_ids: HashSet<String>,
-    /// Its entry on this host's shelf, if it may have one.
+    /// The execution's entry on this host's shelf, if it may have one.
     shelved: Option<Listed>,
     /// This host has changed an execution that another owns, or has just taken it from this one.
     host_to_wake: Option<String>,
@@ -219,7 +219,7 @@ impl Runner {
         lost.into_iter().chain(execution.fire_timers(now())).collect()
     }
 
-    /// For an execution of this host's whose log is up to date.
+    /// Decides the next step of an execution that this host owns, and whose log is up to date.
     fn go_on(&mut self) -> Next {
         let is_stopping = self.backend.host.stop.is_cancelled();
         if is_stopping && self.backend.options.store.is_shared && self.invocation.is_none() {
@@ -339,7 +339,7 @@ impl Runner {
         }
     }
 
-    /// For an execution that goes on without its callers.
+    /// Answers all callers of an execution that goes on without them.
     fn dismiss_all(&mut self, result: &str, answer: &Answer) {
         self.callers.iter().for_each(|_| self.count(result));
         self.tell_callers(answer, Some(Status::Started));

@@ -66,9 +66,9 @@ impl Listed {
 #[derive(Clone, Copy)]
 pub enum Shelf<'a> {
     Calls,
-    /// With no host, those of all hosts.
+    /// The open executions of one host, or of all hosts if the name is empty.
     Open(&'a str),
-    /// By the hour's start.
+    /// The executions that ended in one hour, which is given by its start.
     Ended(Time),
 }
 
@@ -109,7 +109,7 @@ impl Catalog {
         self.store.delete(entries.iter().map(|listed| self.folder(shelf).join(listed.file_name())).collect()).await
     }
 
-    /// In no order.
+    /// Lists a shelf's entries, in no order.
     pub fn entries(&self, shelf: Shelf<'_>) -> impl Stream<Item = Result<Listed, Error>> + Unpin + use<> {
         self.store
             .list(&self.folder(shelf))
@@ -124,7 +124,7 @@ impl Catalog {
         self.store.put(&self.folder(shelf).join(PLACEHOLDER), "").await
     }
 
-    /// For a shelf that is empty.
+    /// Removes a shelf that is empty.
     pub async fn take_down(&self, shelf: Shelf<'_>) -> Result<(), Error> {
         self.store.delete(vec![self.folder(shelf).join(PLACEHOLDER)]).await
     }

@@ -14,7 +14,7 @@ use object_store::path::Path;
 
 use super::objects::{Error, Store};
 
-/// Both times are by the store's clock, so the hosts' own clocks do not matter.
+/// A lease is stale when it is this old. Its age is taken by the store's clock, so the hosts' clocks do not matter.
 const STALE_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Default)]

@@ -114,7 +114,7 @@ impl Store {
         Ok(())
     }
 
-    /// Present from a failed write until a probe succeeds.
+    /// Why the store cannot be written, from a failed write until a probe succeeds.
     pub fn problem(&self) -> Option<String> {
         self.failed_write.borrow().as_ref().map(|failed| failed.cause.clone())
     }

@@ -68,7 +68,7 @@ struct Probe {
 enum Goal {
     /// One step, which shows whether calls queue.
     Check,
-    /// Until calls are nearly as fast as the baseline.
+    /// As far as it takes for calls to be nearly as fast as the baseline.
     EndQueue,
     /// All the way.
     FindBaseline,

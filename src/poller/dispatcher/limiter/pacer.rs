@@ -15,7 +15,7 @@ use crate::poller::meter::Rate;
 /// What a call that is taken subtracts from the score. A refusal adds 1.
 const CREDIT: f64 = 1.4;
 
-/// Less for one that did not wait, or busy workers would be sent more refusals than calls.
+/// A call that did not wait subtracts less, or busy workers would be sent more refusals than calls.
 const UNPACED_CREDIT: f64 = 0.25;
 
 /// What a refusal adds when refused batches pile up, so that the gap settles where few are refused.
@@ -69,7 +69,7 @@ pub struct Pacer {
     /// How many other calls were open when each recently refused call started. Calls that were
     /// refused together have one entry, the fewest.
     refused_at: VecDeque<usize>,
-    /// Since when every call has been refused.
+    /// The time since which every call has been refused.
     refusing_since: Option<Instant>,
     taken: Rate,
     last_refusal: Option<Instant>,

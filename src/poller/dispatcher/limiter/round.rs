@@ -27,7 +27,7 @@ const CALLS_TO_TRUST_SPREAD: usize = 10;
 /// What a call carries from its start to its end.
 #[derive(Clone, Copy, Debug)]
 pub struct Ticket {
-    /// Absent if the call is in no round.
+    /// The round that the call counts in, if any.
     round: Option<u64>,
     /// The calls open at its start, itself included.
     pub open_calls: usize,
@@ -67,7 +67,7 @@ impl Point {
 
 #[derive(Clone, Copy, Default)]
 pub enum Length {
-    /// For growing: it is enough to have seen most of the slots used.
+    /// A round for growing the limit, for which it is enough to have seen most of the slots used.
     #[default]
     Quick,
     Probe,

@@ -51,7 +51,7 @@ impl Timeouts {
         true
     }
 
-    /// Present until the limit has been won back, or cannot be.
+    /// The latest setback, until the limit has been won back or cannot be.
     pub fn setback(&self) -> Option<Setback> {
         self.setback
     }
