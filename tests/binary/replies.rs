@@ -182,7 +182,12 @@ async fn each_reply_deletes_exactly_what_it_shows_to_be_done() {
             })
             .await;
             assert_eq!(bodies(&sqs.broker.queue(&name).unwrap()).concat(), expected.replace(HELD, ALL), "{case}");
-            assert_eq!(metric_in(&page, "number_of_messages_received_total", &name), 3, "{case}");
+        }
+        // An older page could miss a second receive.
+        let page = bridge.get("/metrics").await.1;
+        for (index, reply) in REPLIES.iter().enumerate() {
+            let received = metric_in(&page, "number_of_messages_received_total", &name(index));
+            assert_eq!(received, 3, "{reply:?}, reportBatchItemFailures {setting:?}");
         }
         if setting == Some(true) {
             let plain_ok = REPLIES.iter().position(|(_, body, ..)| *body == "OK").unwrap();
